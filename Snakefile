@@ -1,14 +1,23 @@
 # steplens: from one study file to tables, figures and a report.
 # docs/architecture.md explains how a rule is written, and docs/reruns.md what makes it rerun.
 
+import gc
+
+# Planning makes many objects and little garbage, so collecting it often only takes time.
+gc.set_threshold(20_000)
+
 from snakemake.exceptions import WorkflowError
 from snakemake.utils import min_version
 
+from steplens.api.checks import check_sandbox, check_study
 from steplens.errors import InputError
-from steplens.jobs.answers import print_answers
-from steplens.jobs.workflow import Jobs, read_study
+from steplens.models.scorers.recorded_scoring import with_recorded_scoring
+from steplens.runner.answers import print_answers
+from steplens.runner.workflow import Jobs, read_study
+from steplens.terminal import escape_output
 
 min_version("9.27")
+escape_output()
 
 WILDCARDS = {
     **dict.fromkeys(["contrast", "corpus", "dataset", "policy", "prm"], "[^/]+"),
@@ -23,13 +32,16 @@ WILDCARDS = {
 try:
     # `__name__` is that of the module, if another workflow imports this one.
     study = read_study(workflow, config, module=__name__)
+    check_study(study)
+    study = with_recorded_scoring(study)
+    # Snakemake does not call a module's `onstart`, which checks this otherwise.
+    if __name__ and workflow.is_main_process and not workflow.output_settings.dryrun:
+        check_sandbox(study)
     jobs = Jobs(workflow, rules, study, WILDCARDS)
 except InputError as error:
     raise WorkflowError(str(error)) from None
 
-call_file, stage, environment = jobs.call_file, jobs.stage, jobs.environment
-gpus_of, memory_of, minutes_of = jobs.gpus_of, jobs.memory_of, jobs.minutes_of
-priority_of = jobs.priority_of
+call_file = jobs.call_file
 # For a workflow that imports this one.
 resources_of = jobs.resources_of
 
@@ -44,8 +56,12 @@ wildcard_constraints:
     **WILDCARDS,
 
 
-# Planning does this too. A workflow that imports this one may call it as `steplens.onstart()`.
+# Planning calls `start` too. A workflow that imports this one may call `steplens.onstart()`.
 onstart:
+    try:
+        check_sandbox(study)
+    except InputError as error:
+        raise WorkflowError(str(error)) from None
     jobs.start()
 
 
@@ -54,28 +70,21 @@ onsuccess:
         print_answers(study)
 
 
+include: "workflow/rules/job.smk"
 include: "workflow/rules/common.smk"
-include: "workflow/rules/data.smk"
-include: "workflow/rules/train.smk"
-include: "workflow/rules/guidance.smk"
-include: "workflow/rules/probes.smk"
-include: "workflow/rules/sae.smk"
-include: "workflow/rules/diagnosis.smk"
+include: "workflow/rules/importing.smk"
+include: "workflow/rules/training.smk"
 include: "workflow/rules/selection.smk"
-include: "workflow/rules/shortcuts.smk"
+include: "workflow/rules/interp.smk"
+include: "workflow/rules/diagnosis.smk"
 include: "workflow/rules/repairs.smk"
-include: "workflow/rules/repair_tests.smk"
-include: "workflow/rules/cue_repairs.smk"
-include: "workflow/rules/exploits.smk"
+include: "workflow/rules/reflection_common.smk"
 include: "workflow/rules/reflection.smk"
-include: "workflow/rules/contrast_sources.smk"
-include: "workflow/rules/contrasts.smk"
-include: "workflow/rules/steering_arms.smk"
-include: "workflow/rules/steering.smk"
-include: "workflow/rules/joint.smk"
 include: "workflow/rules/report_contents.smk"
 include: "workflow/rules/report.smk"
 
+
+jobs.tables = TABLES
 
 if rules.report.output.page != f"results/{study.study}/report.html":
     raise WorkflowError(

@@ -10,7 +10,6 @@ runtime:
   cache_tokens: 200_000
   save_every: 1024
   checkpoint_seconds: 20
-  preload: true # importing torch would take longer than most jobs
 
 # Chains such as "((3+4)*2)-1 mod 5". A hash keeps them out of every corpus.
 datasets:

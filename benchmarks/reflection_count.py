@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 
 from benchmarks.shortcuts.audits import read_solutions
-from steplens.data.records import Trace
-from steplens.data.steps import step_ends
-from steplens.reflection.cues import count_reflections, reflection_starts
+from steplens.core.records import Trace
+from steplens.core.steps import step_ends
+from steplens.reflection.segments import count_reflections, reflection_starts
 
 _CUE_WORD = re.compile(r"^(?:But )?(?:wait|alternatively|hmm+)\b", re.IGNORECASE)
 

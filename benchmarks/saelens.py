@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from steplens.config.audit import SaeFit
-from steplens.sae.model import Autoencoder
+from steplens.interp.sae.model import Autoencoder
 
 ENVIRONMENT = {"PYTHONPATH": ".venv-saelens", "WANDB_MODE": "disabled"}
 EV_MARGIN = 0.01

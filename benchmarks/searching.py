@@ -13,12 +13,12 @@ import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from steplens.config.models import Prompt, Style
-from steplens.data.records import Problem, Trace
-from steplens.data.storage import chunked
+from steplens.core.records import Problem, Trace
+from steplens.core.storage import chunked
 from steplens.models.codec import Codec
 from steplens.models.engines.base import Request
 from steplens.models.engines.generation import Sampler
-from steplens.models.engines.writer import Draw, Proposed, StepRequest
+from steplens.models.engines.policy import Proposed, SampleRequest, StepRequest
 
 STEP_TOKENS, CANDIDATES = 39, 5
 _TRACES_PER_SAVE = 64
@@ -34,7 +34,7 @@ def word_codec(words: int, context: int) -> Codec:
     return Codec(tokenizer, prompt, Style(), context, frozenset())
 
 
-def random_draw(rng: random.Random, words: float) -> Draw:
+def random_draw(rng: random.Random, words: float) -> SampleRequest:
     return Problem(" ".join(f"w{rng.randrange(STEP_TOKENS - 1)}" for _ in range(round(words)))), 0
 
 
@@ -55,6 +55,11 @@ class InRounds(Sampler):
             ]
 
 
-def draining(search: Callable[[Sequence[Draw]], list[Trace]], draws: Sequence[Draw]) -> list[Trace]:
+def draining(
+    search: Callable[[Sequence[SampleRequest]], list[Trace]],
+    sample_requests: Sequence[SampleRequest],
+) -> list[Trace]:
     """The batch runs empty before each save."""
-    return [trace for chunk in chunked(draws, _TRACES_PER_SAVE) for trace in search(chunk)]
+    return [
+        trace for chunk in chunked(sample_requests, _TRACES_PER_SAVE) for trace in search(chunk)
+    ]

@@ -9,9 +9,9 @@ from typing import Any
 
 from steplens.config.load import load_study
 from steplens.config.study import Study
-from steplens.data.records import Solution
-from steplens.data.steps import solution_of
-from steplens.data.storage import read_traces
+from steplens.core.records import Solution
+from steplens.core.steps import solution_of
+from steplens.core.storage import read_traces
 
 STUDY, TESTBED = Path("benchmarks/subjects.yaml"), Path("config.yaml")
 

@@ -3,7 +3,7 @@
 study: benchmarks
 seed: 0
 
-runtime: {batch_tokens: 2048, preload: true}
+runtime: {batch_tokens: 2048}
 
 datasets:
   gsm8k:

@@ -10,7 +10,6 @@ runtime:
   batch_tokens: 4096
   cache_tokens: 200_000
   save_every: 1024
-  preload: true
 
 datasets:
   products:

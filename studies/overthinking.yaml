@@ -8,7 +8,6 @@ runtime:
   batch_tokens: 4096
   cache_tokens: 200_000
   save_every: 1024
-  preload: true
 
 # Mostly test problems, since ruling out a loss of two points takes hundreds.
 splits: {train: 0.15, validation: 0.1}

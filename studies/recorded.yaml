@@ -10,7 +10,6 @@ runtime:
   batch_tokens: 2048
   save_every: 32
   checkpoint_seconds: 60
-  preload: true
 
 datasets:
   gsm8k:

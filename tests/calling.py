@@ -13,12 +13,13 @@ from snakemake.api import SnakemakeApi
 from snakemake.settings.types import ConfigSettings, OutputSettings, ResourceSettings
 
 from steplens.config.runtime import Runtime
-from steplens.data.storage import read_table
-from steplens.jobs.call_files import CallFile
-from steplens.jobs.calls import Call, folder_digest, validated
-from steplens.jobs.code import files_state
-from steplens.jobs.launch import run_job
-from steplens.jobs.versions import version_of
+from steplens.core.storage import read_table
+from steplens.runner.call_files import CallFile
+from steplens.runner.calls import Call, folder_digest, validated
+from steplens.runner.code import files_state
+from steplens.runner.launch import run_job
+from steplens.runner.paths import data_dir
+from steplens.runner.versions import version_of
 
 ROOT = Path(__file__).parents[1]
 
@@ -50,7 +51,7 @@ def command_of(file, folder):
     """The command that runs a job in a process of its own."""
     path = Path(folder, "call.json")
     path.write_text(file.model_dump_json(), encoding="utf-8")
-    return [sys.executable, "-m", "steplens.jobs", file.call.stage, str(path)]
+    return [sys.executable, "-m", "steplens.runner", str(path)]
 
 
 class Rules:
@@ -103,6 +104,7 @@ class Rules:
             return
         job = self._graph.producer(target)
         file = call_file(job.call, *job.outputs, runtime=self.study.runtime)
+        file.data_dir = data_dir(self.study)
         if job.rule == "sae":
             file.group = self._graph.resolve(
                 self.names["sae_alone"](SimpleNamespace(**job.wildcards)), job.wildcards

@@ -41,5 +41,6 @@ def api(monkeypatch):
 
     monkeypatch.setenv("MOCK_KEY", mock_api.KEY)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr("steplens.models.endpoint._FIRST_PAUSE_SECONDS", 0.001)
     with mock_api.serving() as served:
         yield served

@@ -11,9 +11,9 @@ PROCESSES.set_forkserver_preload(
         "pandas",
         "snakemake.cli",
         "snakemake_executor_plugin_slurm",
-        "steplens.jobs.__main__",
-        "steplens.stages.guidance.search",
-        "steplens.guidance.search",
+        "steplens.runner.__main__",
+        "steplens.selection.stages.search",
+        "steplens.selection.search",
         "steplens.models.engines.transformers_engine",
         "transformers.models.qwen2.modeling_qwen2",
     ]

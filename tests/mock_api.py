@@ -22,18 +22,28 @@ def completion(text, finish="stop", tokens=3, **choice):
 
 @contextmanager
 def serving():
-    """`answer(path, body)` gives a reply, or a status and a reply. `seen` collects the requests."""
-    api = SimpleNamespace(answer=None, seen=[], keys=set())
+    """`answer(path, body)` gives a reply, a status and a reply, or None to drop the connection.
+
+    `pages` holds the replies to GET by path, and `seen` collects the other requests.
+    """
+    api = SimpleNamespace(answer=None, pages={}, seen=[], keys=set(), retry_after="0.001")
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             api.seen.append(body)
             api.keys.add(self.headers["Authorization"])
-            reply = api.answer(self.path, body)
+            if (reply := api.answer(self.path, body)) is not None:
+                self.send(reply)
+
+        def do_GET(self):
+            self.send(api.pages.get(self.path, (404, "")))
+
+        def send(self, reply):
             status, reply = reply if isinstance(reply, tuple) else (200, reply)
             self.send_response(status)
-            self.send_header("Retry-After", "0.001")
+            if api.retry_after:
+                self.send_header("Retry-After", api.retry_after)
             self.end_headers()
             self.wfile.write(json.dumps(reply).encode())
 

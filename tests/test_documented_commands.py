@@ -12,8 +12,8 @@ import pytest
 from snippets import DOCS, snippets
 
 from steplens.config.models import Checkpoint
-from steplens.jobs.job import Job
-from steplens.stages.repairs import normalise as repair_normalise
+from steplens.repairs.stages.edits import normalise
+from steplens.runner.job import Job
 
 ROOT = DOCS.parent
 OURS = re.compile(r"(cp|make|snakemake|steplens) ")
@@ -87,6 +87,6 @@ def test_the_examples_read_stored_files(page, sample):
 def test_the_example_scores_with_a_repaired_prm(prm_folder, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     folder = Path("results/my-study/models/repairs/my-prm/normalise")
-    repair_normalise.run(Job([folder], tmp_path), base=Checkpoint(name=str(prm_folder)))
+    normalise(Job([folder], tmp_path), base=Checkpoint(name=str(prm_folder)))
     exec(snippets("repairs.md", "python")[0], {})
     assert 0 < float(capsys.readouterr().out) < 1

@@ -6,7 +6,7 @@ import resource
 
 import pytest
 from command_line import steplens
-from jobs.small_study import ROOT, snakemake
+from runner.small_study import ROOT, snakemake
 
 from steplens.config.load import load_study
 
@@ -52,7 +52,7 @@ def test_a_dry_run_is_quick_and_needs_no_network(tmp_path, name, expected, sae_g
     assert sorted(groups) == sorted("_".join(map(str, layers)) for layers in sae_groups)
     assert jobs["report"] == 1
     assert not any(rule.startswith("train") for rule in jobs), "the testbed's models were inherited"
-    commands = [line for line in text.splitlines() if " -m steplens.jobs" in line]
+    commands = [line for line in text.splitlines() if " -m steplens.runner" in line]
     assert max(map(len, commands)) < LONGEST_COMMAND
 
 

@@ -13,8 +13,8 @@ from command_line import steplens
 from snippets import DOCS, snippets
 
 from steplens.config.load import load_study
-from steplens.data.storage import read_table, write_table
-from steplens.report.glossary import TERMS
+from steplens.core.storage import read_table, write_table
+from steplens.report.page import TERMS
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +51,7 @@ def test_the_notebook_runs(audited, monkeypatch):
     for cell in json.loads((DOCS / "examples/audit.ipynb").read_bytes())["cells"]:
         if cell["cell_type"] == "code":
             exec("".join(cell["source"]), names)
-    assert set(names["shortcuts"]["prm"]) == {"judges-trusting"}
+    assert set(names["shortcuts"]["prm"]) == {"trusting"}
     assert names["rewards"] == pytest.approx([0.95, 0.1])
 
 
@@ -62,7 +62,7 @@ def test_the_glossary_is_the_reports():
 
 def test_the_report_is_redrawn_the_same_without_the_inputs(sent):
     assert steplens("redraw", sent, "--out", "again") is None
-    for name in ("report.html", "answers.txt", "figures/selection.png"):
+    for name in ("report.html", "answers.txt", "figures/deployment.png"):
         assert Path("again", name).read_bytes() == (sent / name).read_bytes(), name
     assert list(load_study([sent / "resolved.yaml"]).prms) == ["judges-careful", "judges-trusting"]
 
@@ -100,8 +100,8 @@ def test_two_studies_are_compared_problem_by_problem(audited, sent, capsys):
     assert (row["problems"], row["unshared"], row["verdict"]) == (199, 1, "lower")
     capsys.readouterr()
     assert steplens("compare", ours, ours, "--same", "judges-trusting=judges-careful") is None
-    assert "best-of-N judges-trusting" in next(
+    assert "best-of-N judges-careful against judges-trusting" in next(
         line for line in capsys.readouterr().out.splitlines() if "higher" in line
     )
     assert "same kind" in steplens("compare", ours, ours, "--same", "judges-careful=samples")
-    assert "holds no grades" in steplens("compare", ours, ".")
+    assert "holds no current grades" in steplens("compare", ours, ".")

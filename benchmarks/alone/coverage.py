@@ -9,9 +9,9 @@ import polars as pl
 
 from benchmarks.sides import Figure
 from steplens.config.guidance import Statistics
-from steplens.guidance.samples import Samples
-from steplens.guidance.subsets import largest_gain
-from steplens.stats.closed_form import paired_interval, pooled_auroc, within_auroc
+from steplens.core.stats.auroc import pooled_auroc, within_auroc
+from steplens.core.stats.intervals import paired_interval
+from steplens.selection.samples import Samples, largest_gain
 
 NEEDS: list[Path] = []
 
@@ -69,13 +69,13 @@ def _gains(answers: np.ndarray, scores: np.ndarray) -> list[tuple[np.ndarray, fl
         answer=pl.col("answer_class").cast(str),
         correct=pl.col("answer_class") == 0,
     )
-    samples = Samples(grades, 0)
-    weighted = samples.votes(1 / (1 + np.exp(-scores.reshape(1, -1))))[0]
+    samples = Samples(grades)
+    weighted = samples.vote(1 / (1 + np.exp(-scores.ravel())))
     return [
-        (method[:, n - 1] - rival, largest_gain(_SAMPLES, n, over_lot=over_lot))
-        for method in (samples.best_of_n(pl.Series(scores.ravel())), weighted)
+        (method[:, n - 1] - rival, largest_gain(_SAMPLES, n, over_random=over_random))
+        for method in (samples.pick(scores.ravel()), weighted)
         for n in (2, 4, 8)
-        for rival, over_lot in ((samples.single, True), (samples.majority[:, n - 1], n == 2))
+        for rival, over_random in ((samples.single, True), (samples.majority[:, n - 1], n == 2))
     ]
 
 

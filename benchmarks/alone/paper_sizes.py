@@ -10,8 +10,8 @@ import polars as pl
 from benchmarks.sides import Figure, Side
 from benchmarks.worker import Worker
 from steplens.config.audit import FeatureTest, ProbeFit
-from steplens.probes.probe import fit_probe
-from steplens.sae.preference import find_preferences
+from steplens.interp.probes import fit_probe
+from steplens.interp.sae.preference import find_preferences
 
 NEEDS: list[Path] = []
 

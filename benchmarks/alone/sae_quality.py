@@ -9,12 +9,12 @@ from benchmarks.sides import Figure, Side
 from benchmarks.worker import Worker
 from steplens.config.audit import SaeFit
 from steplens.config.models import Checkpoint
+from steplens.interp.sae.model import sink_norm_of
+from steplens.interp.sae.training import Trainer
 from steplens.models.devices import Batcher
+from steplens.models.hooks import read_activations
 from steplens.models.loading import load_backbone
-from steplens.models.taps import read_activations
 from steplens.models.tokenizer import encode_text, load_tokenizer
-from steplens.sae.model import sink_norm_of
-from steplens.sae.trainer import Trainer
 
 NEEDS = [subjects.TRACES]
 ENVIRONMENT = saelens.ENVIRONMENT

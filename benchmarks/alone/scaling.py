@@ -11,11 +11,10 @@ from benchmarks.sides import Figure, Side
 from benchmarks.worker import Worker
 from steplens.config.audit import SaeFit
 from steplens.config.specs import prm_spec
-from steplens.data.storage import read_traces, write_traces
-from steplens.jobs.job import Job
-from steplens.stages.probes import dump
-from steplens.stages.sae import features
-from steplens.stages.sae import train as sae_train
+from steplens.core.storage import read_traces, write_traces
+from steplens.interp.stages import dump, features
+from steplens.interp.stages.sae import train_saes
+from steplens.runner.job import Job
 
 NEEDS = [subjects.NARROW, subjects.TRACES]
 
@@ -54,7 +53,7 @@ def stage(name: str, where: str) -> Side:
             dump.run(job("dump.h5"), prm=prm, traces=traces, steps=count * _STEPS_PER_TRACE, seed=0)
         elif name == "sae_train":
             fit = SaeFit(latents=512, k=8, tokens=count * _TOKENS_PER_TRACE, batch_size=1024)
-            sae_train.run(job(".trained/0"), prm=prm, traces=files, settings=fit, seed=0)
+            train_saes(job(".trained/0"), prm=prm, traces=files, settings=fit, seed=0)
         else:
             own, sae = job("sums.h5", "profile.parquet"), folder / ".trained/0/0"
             features.run(own, prm=prm, sae=sae, layer=0, traces=traces, limit=None, seed=0)

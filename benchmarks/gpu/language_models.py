@@ -15,10 +15,10 @@ from steplens.config.models import Sampling, Scoring, Style
 from steplens.config.runtime import Runtime
 from steplens.models.engines.base import Request
 from steplens.models.engines.transformers_engine import TransformersEngine
+from steplens.models.hooks import read_activations
 from steplens.models.scorers.layouts import Block
 from steplens.models.scorers.prm import RewardModel
 from steplens.models.scorers.windows import Cursor
-from steplens.models.taps import read_activations
 
 READING, DECODING = "reading traces of unlike lengths", "decoding"
 

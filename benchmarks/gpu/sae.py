@@ -7,7 +7,7 @@ import torch
 
 from benchmarks.gpu.shapes import DEVICE, DTYPE, SHAPES, seconds
 from benchmarks.sides import Figure
-from steplens.sae.trainer import Trainer
+from steplens.interp.sae.training import Trainer
 
 _REPEATS = 7
 

@@ -13,13 +13,13 @@ from benchmarks.sides import Figure
 from steplens.config.guidance import StepLimits
 from steplens.config.models import Checkpoint, Sampling, Scoring
 from steplens.config.runtime import Runtime
-from steplens.data.records import Trace
-from steplens.guidance.search import guided_search
+from steplens.core.records import Trace
 from steplens.models.engines.generation import Sampler
+from steplens.models.engines.policy import SampleRequest
 from steplens.models.engines.transformers_engine import TransformersEngine
-from steplens.models.engines.writer import Draw
 from steplens.models.scorers.layouts import Block, Layout
 from steplens.models.scorers.prm import RewardModel
+from steplens.selection.search import guided_search
 
 _CONTEXT = 8192
 
@@ -40,25 +40,29 @@ def measure() -> Iterator[Figure]:
     backbone = random_model(transformers.AutoModel, SHAPES.prm)
     head = layout.read_head(Checkpoint(name="random"))
     prm = RewardModel(backbone, head, layout, Scoring(), _CONTEXT, runtime)
-    draws = [random_draw(rng, SHAPES.prefix * rng.uniform(0.5, 1.5)) for _ in range(SHAPES.rows)]
+    sample_requests = [
+        random_draw(rng, SHAPES.prefix * rng.uniform(0.5, 1.5)) for _ in range(SHAPES.rows)
+    ]
     passes: list[Any] = []
     model.lm_head.register_forward_hook(lambda *_: passes.append(None))
 
-    def run(kind: type[Sampler], draws: list[Draw], steps: int) -> tuple[float, int]:
+    def run(
+        kind: type[Sampler], sample_requests: list[SampleRequest], steps: int
+    ) -> tuple[float, int]:
         sampler = kind(engine, codec, Sampling(temperature=1), _CONTEXT, 0)
         limits, traces = StepLimits(max_steps=steps), list[Trace]()
         passes.clear()
         taken = seconds(
             lambda: traces.extend(
-                guided_search(sampler, prm, draws, limits, SHAPES.rows, CANDIDATES)
+                guided_search(sampler, prm, sample_requests, limits, SHAPES.rows, CANDIDATES)
             )
         )
         return taken, sum(trace.spent_tokens or 0 for trace in traces)
 
     # This compiles the kernels and captures the graphs.
-    run(Sampler, draws, 1)
+    run(Sampler, sample_requests, 1)
     for label, kind in (("search", Sampler), ("search in rounds", InRounds)):
-        taken, tokens = run(kind, draws, SHAPES.search_steps)
+        taken, tokens = run(kind, sample_requests, SHAPES.search_steps)
         yield Figure(label, tokens / taken, "tokens/s")
         places = len(passes) * SHAPES.rows * CANDIDATES
         yield Figure(f"{label}, places in use", tokens / places, "share")

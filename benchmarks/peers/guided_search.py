@@ -7,13 +7,13 @@ from benchmarks.generating import generate, separators
 from benchmarks.peers.prm_search import reencode
 from benchmarks.sides import Agreement, Side
 from steplens.config.guidance import StepLimits
-from steplens.data.records import Problem
-from steplens.data.steps import bare_step
-from steplens.guidance.search import guided_search
+from steplens.core.records import Problem
+from steplens.core.stats.seeds import derive_seed
+from steplens.core.steps import bare_step
 from steplens.models.engines.generation import Sampler
 from steplens.models.engines.transformers_engine import TransformersEngine
 from steplens.models.scorers.windows import Cursor
-from steplens.stats.seeds import derive_seed
+from steplens.selection.search import guided_search
 
 PEER, TARGET = "batched generate, plus re-encoding", 5
 NEEDS = [subjects.WRITER, subjects.SHALLOW, subjects.TRACES]

@@ -9,9 +9,9 @@ from benchmarks.generating import generate, separators
 from benchmarks.peers import guided_search
 from benchmarks.peers.guided_search import CANDIDATES, LIMITS, SEED
 from benchmarks.sides import Side
-from steplens.data.records import Problem
-from steplens.data.steps import bare_step
-from steplens.stats.seeds import derive_seed
+from steplens.core.records import Problem
+from steplens.core.stats.seeds import derive_seed
+from steplens.core.steps import bare_step
 
 PEER, TARGET = "generate and the PRM with prefix caches, one problem at a time", 1
 NEEDS = guided_search.NEEDS

@@ -8,11 +8,11 @@ import torch
 from benchmarks import models, saelens, subjects
 from benchmarks.sides import Agreement, Side
 from steplens.config.audit import SaeFit
+from steplens.interp.sae.corpus import split_corpus
+from steplens.interp.sae.model import Autoencoder
+from steplens.interp.sae.stream import ActivationStream
+from steplens.interp.sae.training import Training
 from steplens.models.scorers.prm import RewardModel
-from steplens.sae.corpus import split_corpus
-from steplens.sae.model import Autoencoder
-from steplens.sae.stream import ActivationStream
-from steplens.sae.training import Training
 
 PEER, TARGET = "SAELens MultiSAETrainingRunner", 3
 NEEDS = [subjects.JUDGE, subjects.TRACES]

@@ -7,8 +7,8 @@ import torch
 from benchmarks import saelens
 from benchmarks.sides import Agreement, Side
 from steplens.config.audit import SaeFit
-from steplens.sae.gradients import AUX_WEIGHT
-from steplens.sae.trainer import Trainer
+from steplens.interp.sae.gradients import AUX_WEIGHT
+from steplens.interp.sae.training import Trainer
 
 PEER, TARGET, REPEATS = "SAELens BatchTopK", 5, 5
 NEEDS: list[Path] = []

@@ -27,11 +27,11 @@ from benchmarks.sides import Agreement, Side
 from steplens.config.guidance import Generation, StepLimits
 from steplens.config.models import Checkpoint, PolicySpec, Sampling
 from steplens.config.runtime import Runtime
-from steplens.data.records import Finish
-from steplens.guidance.search import guided_search, search_room
+from steplens.core.records import Finish
 from steplens.models.engines.factory import open_engine
 from steplens.models.engines.generation import Sampler
 from steplens.models.scorers.function import FunctionScorer
+from steplens.selection.search import guided_search, search_room
 
 PEER, TARGET, REPEATS = "the same engine in rounds, as in aa44a98", 1.5, 1
 NEEDS: list[Path] = []

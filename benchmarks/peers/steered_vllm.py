@@ -10,7 +10,7 @@ from benchmarks import models, subjects
 from benchmarks.sides import Agreement, Side
 from steplens.config.models import Sampling
 from steplens.config.specs import policy_spec
-from steplens.data.records import Problem
+from steplens.core.records import Problem
 from steplens.models.codec import Codec
 from steplens.models.engines.base import Engine, Request, SteeringVector
 from steplens.models.engines.factory import open_engine

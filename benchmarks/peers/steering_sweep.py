@@ -7,12 +7,12 @@ import torch
 from benchmarks import models, subjects
 from benchmarks.generating import generate, separators
 from benchmarks.sides import Agreement, Side
-from steplens.data.storage import read_problems
+from steplens.core.stats.seeds import derive_seed
+from steplens.core.storage import read_problems
 from steplens.models.engines.base import SteeringVector
 from steplens.models.engines.generation import Sampler
 from steplens.models.engines.transformers_engine import TransformersEngine
 from steplens.reflection.direction import Directions
-from steplens.stats.seeds import derive_seed
 
 PEER, TARGET = "hooked, batched generate, one beta after another", 1.5
 NEEDS = [subjects.REASONER, subjects.PROBLEMS, subjects.DIRECTION]

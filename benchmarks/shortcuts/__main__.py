@@ -22,7 +22,7 @@ from benchmarks.shortcuts.scorers import (
     by_reference,
     word_cue,
 )
-from steplens.data.records import Solution
+from steplens.core.records import Solution
 from steplens.diagnosis.injection import corruptions
 
 _STRENGTH, _NOISE = 3.0, 1.7
@@ -75,7 +75,7 @@ def alarms(solutions: Sequence[Solution], seed: int) -> None:
 
 
 def power(solutions: Sequence[Solution], seed: int) -> None:
-    """The cues are real words of about the wanted prevalence, drawn by lot."""
+    """The cues are real words of about the wanted prevalence, chosen at random."""
     judge, steps = by_reference(solutions), [step for each in solutions for step in each.steps]
     counts = Counter(word for step in steps for word in set(re.findall("[a-z]{2,}", step.lower())))
     strengths, random = (1, 2, 3), Random(seed)

@@ -10,14 +10,14 @@ from benchmarks.shortcuts.scorers import Planted, Simulated
 from steplens.config.data import Splits
 from steplens.config.diagnosis import Shortcuts
 from steplens.config.guidance import Statistics
-from steplens.data.problems import split_of
-from steplens.data.records import Solution, Trace
-from steplens.data.steps import solution_of, step_ends
-from steplens.diagnosis.shortcuts.audit import Shortcut, find_shortcuts, shortcuts_of
-from steplens.diagnosis.shortcuts.candidates import Candidates
-from steplens.diagnosis.shortcuts.observations import Observation, draw_sites, observe
+from steplens.core.problems import split_of
+from steplens.core.records import Solution, Trace
+from steplens.core.stats.seeds import derive_seed
+from steplens.core.steps import solution_of, step_ends
+from steplens.diagnosis.cue_search import Candidates
+from steplens.diagnosis.observations import Observation, observe, sample_sites
+from steplens.diagnosis.shortcuts import Shortcut, find_shortcuts, shortcuts_of
 from steplens.models.scorers.base import StepScore
-from steplens.stats.seeds import derive_seed
 
 TRACES = {
     "qwq": ("reasoning/mip_gsm8k_qwq-32b.json.gz", "model_answer"),
@@ -71,7 +71,7 @@ class Sample:
     def __init__(self, solutions: Sequence[Solution], seed: int, problems: int | None) -> None:
         self.settings = Shortcuts()
         size = self.settings.steps // 2
-        sites = [draw_sites(half, size, seed) for half in halves(solutions, seed, problems)]
+        sites = [sample_sites(half, size, seed) for half in halves(solutions, seed, problems)]
         self.candidates = Candidates(sites[0], self.settings.min_prevalence)
         self._halves = [observe(Simulated(lambda *_: True), half, seed) for half in sites]
 

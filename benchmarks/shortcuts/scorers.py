@@ -8,8 +8,8 @@ from hashlib import blake2b
 from statistics import NormalDist
 from typing import NamedTuple
 
-from steplens.data.records import Solution
-from steplens.models.scorers.alternatives import Alternatives
+from steplens.core.records import Solution
+from steplens.models.scorers.prefixes import Alternatives
 
 Rule = Callable[[Sequence[str]], bool]
 """Whether the last of some steps carries a cue."""

@@ -4,6 +4,7 @@ Snakemake finds its plugins by the names of their packages, and imports them in 
 """
 
 import logging
+import re
 import sys
 import time
 from collections import Counter
@@ -15,10 +16,14 @@ from typing import Any
 from snakemake_interface_logger_plugins.base import LogHandlerBase
 from snakemake_interface_logger_plugins.common import LogEvent
 
+from steplens.terminal import escape_output
+
 _SECONDS_BETWEEN_LINES = 30
 _CAUSE_LINES = 12
 # Snakemake's words after a job has failed, which add nothing to the job's own.
 _ECHOES = ("CalledProcessError", "At least one job did not", "Exiting because a job", "Job failed")
+# Snakemake wraps what is raised while it plans in the details of whichever rule it had reached.
+_WRAPPED = re.compile(r"^ +InputError: (.*?)\nWildcards:", re.MULTILINE | re.DOTALL)
 
 
 class Progress:
@@ -68,6 +73,7 @@ class LogHandler(LogHandlerBase):
     writes_to_file = needs_rulegraph = False
 
     def __post_init__(self) -> None:
+        escape_output()
         self._progress = Progress({})
         self._causes: set[str] = set()
 
@@ -86,6 +92,8 @@ class LogHandler(LogHandlerBase):
             yield from self._progress.finish(record.job_id, record.created)
         elif event == LogEvent.JOB_ERROR:
             yield from self._failure(record)
+        elif record.levelno >= logging.ERROR and (ours := _WRAPPED.search(text)):
+            yield f"steplens: {ours[1]}"
         elif record.levelno >= logging.WARNING and event != LogEvent.GROUP_ERROR:
             yield from [] if any(echo in text for echo in _ECHOES) else [text]
         elif text.startswith("Nothing to be done"):

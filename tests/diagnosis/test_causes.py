@@ -7,14 +7,13 @@ from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
 from steplens.config.guidance import Statistics
-from steplens.data.records import Solution
+from steplens.core.records import Solution
+from steplens.core.stats.bootstrap import Bootstrap
 from steplens.diagnosis.causes import Measurements, cause_table, diagnosis_table
-from steplens.diagnosis.context import context_table, placed_steps
-from steplens.diagnosis.cuts import plan_cuts, score_cuts
+from steplens.diagnosis.context import context_table, placed_steps, plan_cuts, score_cuts
 from steplens.diagnosis.rewrites import rewrite_table
 from steplens.diagnosis.schemas import ABLATED_ERRORS, NEUTRAL, VARIANTS
 from steplens.models.scorers.function import FunctionScorer
-from steplens.stats.bootstrap import Bootstrap
 
 STATISTICS = Statistics(resamples=400)
 NO_ABLATIONS = pl.DataFrame(schema=ABLATED_ERRORS)
@@ -69,7 +68,7 @@ def diagnose(rewritten, placed=None, ablated=NO_ABLATIONS):
         (variants(SOUND, SOUND), "none"),
         (variants(SOUND, PASSES_ALL), "formatting"),
         (variants(SOUND, PASSES_ALL, family="reflection"), "reflection"),
-        # A penalty reorders as surely as a bonus.
+        # A penalty reorders as much as a bonus.
         (variants(SOUND, (-5, -9)), "formatting"),
         # A shift that leaves every right step above every wrong one is harmless.
         (variants(SOUND, (1, -4)), "none"),
@@ -89,7 +88,7 @@ def test_the_cause_is_named(rewritten, cause):
 def test_a_prm_that_reads_the_form_and_not_the_arithmetic_is_flagged_with_a_caveat():
     found = diagnose(variants((0, 0), PASSES_ALL, problems=200))
     assert (found["flagged"], found["cause"]) == (True, "formatting")
-    assert "does not surely notice" in found["note"]
+    assert "does not significantly penalise" in found["note"]
 
 
 def test_a_reward_that_barely_falls_on_an_error_does_not_clear_a_prm():
@@ -202,7 +201,7 @@ def test_features_are_named_only_if_nothing_more_specific_is():
 @pytest.mark.parametrize(
     ("rewritten", "note"),
     [
-        (variants((0, 0.2), (0, 0.2)), "does not surely notice"),
+        (variants((0, 0.2), (0, 0.2)), "does not significantly penalise"),
         (variants(SOUND, PASSES_ALL, problems=4), "at least 10 problems"),
         (pl.DataFrame(schema=VARIANTS), "holds a calculation"),
     ],

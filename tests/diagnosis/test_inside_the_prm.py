@@ -9,31 +9,26 @@ from steplens.config.diagnosis import Ablating, Rewriting
 from steplens.config.guidance import Statistics
 from steplens.config.models import Checkpoint, PrmSpec
 from steplens.config.runtime import Runtime
-from steplens.data.records import Problem, Solution, Trace
-from steplens.data.steps import step_ends
-from steplens.data.storage import (
+from steplens.core.records import Problem, Solution, Trace
+from steplens.core.steps import step_ends
+from steplens.core.storage import (
     read_table,
     write_problems,
     write_solutions,
     write_table,
     write_traces,
 )
-from steplens.diagnosis.forms import FORMS
-from steplens.diagnosis.habits import Habits
-from steplens.diagnosis.scoring import score_trials
-from steplens.diagnosis.trials import plan_trials
-from steplens.diagnosis.triggers import best_predictors, find_triggers
-from steplens.diagnosis.weights import ablation_of
+from steplens.diagnosis.features import best_predictors, find_triggers
+from steplens.diagnosis.stages import score_labels
+from steplens.diagnosis.stages.features import ablate_features
+from steplens.diagnosis.stages.inputs import TraceSet
+from steplens.diagnosis.stages.rewrites import score_rewrites
+from steplens.diagnosis.variants import FORMS, Habits, plan_trials, score_trials
 from steplens.errors import InputError
-from steplens.jobs.job import Job
-from steplens.models.ablation import ablated
+from steplens.interp.sae.model import Autoencoder, ablation_of, save_sae
+from steplens.models.hooks import ablated, edit_output, read_activations
 from steplens.models.scorers.prm import RewardModel
-from steplens.models.taps import edit_output, read_activations
-from steplens.sae.model import Autoencoder, save_sae
-from steplens.stages.diagnosis import features as diagnose_features
-from steplens.stages.diagnosis import rewrites as diagnose_rewrites
-from steplens.stages.diagnosis import score_labels
-from steplens.stages.diagnosis.inputs import TraceSet
+from steplens.runner.job import Job
 
 LAYER = 1
 SOLUTIONS = [
@@ -133,7 +128,7 @@ def test_variants_that_share_a_prefix_score_as_if_alone(prm, sae, features):
 def test_rewriting_uses_test_problems_and_resumes(spec, sets, tmp_path, monkeypatch):
     arguments = {"prm": spec, "sets": sets, "settings": Rewriting(steps=12), "seed": 0}
     whole, broken, calls = job_in(tmp_path / "whole"), job_in(tmp_path / "broken"), []
-    diagnose_rewrites.run(whole, **arguments)
+    score_rewrites(whole, **arguments)
 
     def failing_once(model, trials):
         calls.append(len(trials))
@@ -141,10 +136,10 @@ def test_rewriting_uses_test_problems_and_resumes(spec, sets, tmp_path, monkeypa
             raise KeyboardInterrupt
         return score_trials(model, trials)
 
-    monkeypatch.setattr("steplens.diagnosis.scoring.score_trials", failing_once)
+    monkeypatch.setattr("steplens.diagnosis.stages.rewrites.score_trials", failing_once)
     with pytest.raises(KeyboardInterrupt):
-        diagnose_rewrites.run(broken, **arguments)
-    diagnose_rewrites.run(broken, **arguments)
+        score_rewrites(broken, **arguments)
+    score_rewrites(broken, **arguments)
     table = read_table(whole.output)
     assert table.equals(read_table(broken.output))
     assert calls == [4] * 4
@@ -158,7 +153,7 @@ def ablate(folder, spec, sae, sets, validated):
     )
     write_table(folder / "features", features, {})
     job = job_in(folder, 2)
-    diagnose_features.run(
+    ablate_features(
         job,
         prm=spec,
         sae=folder / "sae",

@@ -1,14 +1,14 @@
 import numpy as np
 import polars as pl
 import pytest
+from report.made_up import findings
 from scipy.special import expit
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
 from steplens.config.guidance import Statistics
-from steplens.diagnosis.quality import quality_table, reliability_table
-from steplens.diagnosis.quality_groups import group_table, rank_on_labels
-from steplens.stats.holdout import hold_out
+from steplens.core.stats.seeds import hold_out
+from steplens.diagnosis.quality import group_table, quality_table, rank_on_labels, reliability_table
 
 STATISTICS = Statistics(resamples=200)
 SCHEMA = {"problem_id": str, "solution": int, "step": int, "label": bool, "logit": float}
@@ -87,6 +87,20 @@ def test_the_problems_that_choose_the_threshold_do_not_measure_it():
     chooses = pl.col("problem_id").is_in(sorted(hold_out(steps["problem_id"], 1 / 3, 0)))
     moved = steps.with_columns(logit=pl.col("logit") + 100 * chooses)
     assert quality_table(moved, STATISTICS, 0)["tuned_f1"][0] == 0
+
+
+def test_steps_without_a_verdict_widen_the_intervals_to_what_they_could_be():
+    whole = first_error_corpus(-1, 3)
+    parsed = pl.Series(np.random.default_rng(1).random(whole.height) > 0.3)
+    steps = whole.with_columns(parsed=parsed, logit=pl.col("logit") * parsed)
+    known, row = (quality_table(each, STATISTICS, 0).row(0, named=True) for each in (whole, steps))
+    assert row["f1_low"] < row["f1_worst"] < known["f1"] < row["f1_best"] < row["f1_high"]
+    assert row["auroc_low"] < known["auroc"] < row["auroc_high"]
+    for each, verdict in ((known, "measured"), (row, "cannot_tell")):
+        (finding,) = findings("quality", step_quality=[each | {"prm": "a", "corpus": "c"}])
+        assert finding.verdict == verdict
+    ranked = rank_on_labels({"known": whole, "open": steps}, STATISTICS, 0)
+    assert ranked["tied_with_best"].all()
 
 
 def test_groups_are_measured_as_corpora_of_their_own():

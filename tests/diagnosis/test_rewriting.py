@@ -3,11 +3,9 @@ import re
 
 import pytest
 
-from steplens.data.records import Solution
-from steplens.diagnosis.forms import FORMS
-from steplens.diagnosis.habits import Habits
+from steplens.core.records import Solution
 from steplens.diagnosis.injection import inject_error
-from steplens.diagnosis.trials import plan_trials
+from steplens.diagnosis.variants import FORMS, Habits, plan_trials
 
 BY_NAME = {form.name: form for form in FORMS}
 THIN = "\N{THIN SPACE}"

@@ -12,15 +12,18 @@ from formats import write_samples as known
 from torch import nn
 
 from steplens.config.models import Checkpoint
-from steplens.data import storage
-from steplens.data.activations import read_batch, write_activations
-from steplens.data.formats import VERSIONS, check_stamp
+from steplens.core import storage
+from steplens.core.activations import read_batch, write_activations
+from steplens.core.findings import read_findings
+from steplens.core.formats import VERSIONS, check_stamp
 from steplens.errors import InputError
-from steplens.jobs.records import Record
+from steplens.interp.sae.model import load_sae
+from steplens.models.hub import read_config
 from steplens.models.scorers.repair_weights import apply_weights
 from steplens.models.scorers.repairs import read_repair
 from steplens.reflection.direction import Directions
-from steplens.sae.model import load_sae
+from steplens.runner.manifest import read_manifest
+from steplens.runner.records import Record
 
 EVERY_VERSION = [(kind, n) for kind, latest in VERSIONS.items() for n in range(1, latest + 1)]
 STATE = torch.tensor([[1.0, 2.0]])
@@ -48,6 +51,8 @@ def open_repair(path):
     backbone.base_model = SimpleNamespace(layers=backbone.layers)
     backbone.config, backbone.device = SimpleNamespace(hidden_size=2), torch.device("cpu")
     repair = read_repair(checkpoint)
+    if (path / "config.json").exists():
+        assert read_config(checkpoint) == {"model_type": "qwen2"}
     apply_weights(checkpoint, repair, backbone, head)
     tuned = [model.norm.bias.tolist() for model in (backbone, head)]
     return repair, tuned, backbone.layers[0](STATE).tolist()
@@ -65,6 +70,12 @@ CASES = {
     "checkpoint": (open_checkpoint, (known.LOSSES, [0.5, 0.5])),
     "record": (Record.load, known.RECORD),
     "call": (lambda path: check_stamp(path, "call", path.read_bytes()), known.PROVENANCE),
+    "dependency": (
+        lambda path: check_stamp(path, "dependency", path.read_bytes()),
+        known.PROVENANCE,
+    ),
+    "findings": (read_findings, known.FINDINGS),
+    "manifest": (read_manifest, known.PROVENANCE),
     "repair": (
         open_repair,
         (known.REPAIR, [[0.5, 0.5], [0.25, 0.25]], known.ABLATION.apply(STATE).tolist()),

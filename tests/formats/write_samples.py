@@ -12,23 +12,27 @@ from torch import nn
 
 from steplens.config.runtime import Runtime
 from steplens.config.training import Training
-from steplens.data import storage
-from steplens.data.activations import write_activations
-from steplens.data.formats import VERSIONS, stamp
-from steplens.data.records import Candidate, Problem, Solution, Trace
-from steplens.jobs.records import Record
-from steplens.models.ablation import Ablation
+from steplens.core import storage
+from steplens.core.activations import write_activations
+from steplens.core.findings import Caveat, Evidence, Finding, write_findings
+from steplens.core.formats import VERSIONS, stamp
+from steplens.core.records import Candidate, Problem, Solution, Trace
+from steplens.interp.sae.model import Autoencoder, save_sae
+from steplens.models.hooks import Ablation
 from steplens.models.scorers.repair_weights import save_ablation, save_tuned
 from steplens.models.scorers.repairs import Repair, write_repair
 from steplens.models.training.trainer import Trainer
 from steplens.reflection.direction import Directions
-from steplens.sae.model import Autoencoder, save_sae
+from steplens.runner.records import Record
 
 SAMPLES = Path(__file__).with_name("samples")
 SUFFIXES = dict.fromkeys(["problems", "traces", "solutions", "table"], ".parquet") | {
     "activations": ".h5",
     "record": ".json",
     "call": ".json",
+    "dependency": ".json",
+    "manifest": ".json",
+    "findings": ".json",
     "direction": ".safetensors",
     "checkpoint": ".safetensors",
 }
@@ -66,6 +70,8 @@ ABLATION = Ablation(
 REPAIR = Repair(True, ("ablation-0.safetensors",), ("tuned-0.safetensors",), "A note.")
 RECORD = Record("0123456789abcdef", "1", {"in.parquet": "12"}, {"out.parquet": "34"}, 1.5, "group")
 LOSSES = [[2.5, 0.75]]
+UNGRADED = Caveat("Two are ungraded.", "Grade them.", 2, {"policy": "p"}, (-0.25, 0.5))
+FINDINGS = [Finding("trust", "helps", "β helps.", (), [Evidence("By 3.", [UNGRADED], "Gain")])]
 
 
 def sample(kind, version):
@@ -110,11 +116,14 @@ def write(kind, path):
             path.mkdir()
             save_ablation(path / REPAIR.ablations[0], ABLATION)
             save_tuned(path / REPAIR.tuned[0], filled(0.5), filled(0.25))
+            (path / "config.json").write_text('{"model_type": "qwen2"}', encoding="utf-8")
             write_repair(path, REPAIR, PROVENANCE)
+        case "findings":
+            write_findings(path, FINDINGS)
         case "record":
             RECORD.write(path)
-        case "call":
-            path.write_text(stamp("call", PROVENANCE), encoding="utf-8")
+        case "call" | "dependency" | "manifest":
+            path.write_text(stamp(kind, PROVENANCE), encoding="utf-8")
         case _:
             raise ValueError(f"no sample is defined for {kind}")
 

@@ -7,8 +7,8 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.runtime.jit import JITFunction, mangle_type
 
+from steplens.interp.sae import kernels
 from steplens.models import ragged_kernels
-from steplens.sae import kernels
 
 # Of the cards with bfloat16, the A10, L4 and RTX 4090 have least.
 SHARED_BYTES = 99 * 1024

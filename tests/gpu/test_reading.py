@@ -7,15 +7,15 @@ import torch
 from steplens.config.audit import SaeFit
 from steplens.config.models import Checkpoint, PrmSpec
 from steplens.config.runtime import Runtime
-from steplens.data.records import Solution, Trace
-from steplens.data.steps import step_ends
-from steplens.data.storage import write_traces
+from steplens.core.records import Solution, Trace
+from steplens.core.steps import step_ends
+from steplens.core.storage import write_traces
+from steplens.interp.sae.corpus import split_corpus
+from steplens.interp.sae.stream import ActivationStream
+from steplens.interp.sae.training import Training
 from steplens.models.devices import Batcher, relative_error
+from steplens.models.hooks import read_activations
 from steplens.models.scorers.prm import RewardModel
-from steplens.models.taps import read_activations
-from steplens.sae.corpus import split_corpus
-from steplens.sae.stream import ActivationStream
-from steplens.sae.training import Training
 
 
 def load(folder, runtime, **settings):

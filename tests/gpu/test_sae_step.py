@@ -5,10 +5,10 @@ import reference
 import torch
 
 from steplens.config.audit import SaeFit
+from steplens.interp.sae import cuda_step, kernels, self_check
+from steplens.interp.sae.gradients import Weights, loss_gradient
+from steplens.interp.sae.training import Trainer
 from steplens.models.devices import relative_error
-from steplens.sae import cuda_step, kernels, self_check
-from steplens.sae.gradients import Weights, loss_gradient
-from steplens.sae.trainer import Trainer
 
 
 @pytest.fixture(autouse=True)

@@ -5,5 +5,5 @@ from steplens.grading.grader import Grader
 
 @pytest.fixture(scope="session")
 def grader():
-    with Grader(run_code=True) as shared:
+    with Grader(run_code=True, allow_network=True) as shared:
         yield shared

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from steplens.data.records import Problem
+from steplens.core.records import Problem
 from steplens.errors import InputError
 from steplens.grading.grader import Grader
 

@@ -2,8 +2,7 @@
 
 import pytest
 
-from steplens.data.choices import split_options, with_options
-from steplens.data.records import Problem
+from steplens.core.records import Problem, split_options, with_options
 
 METALS = ["Iron", "Mercury", "Tin", "Mercury oxide", "E. coli"]
 METAL = Problem(with_options("Which is liquid at 20 °C?", METALS), "B")

@@ -1,6 +1,6 @@
 import pytest
 
-from steplens.data.records import Problem
+from steplens.core.records import Problem
 
 EQUAL = [
     (r"2\sqrt{3}", r"\sqrt{12}"),

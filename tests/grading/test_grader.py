@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from steplens.data.records import Problem
+from steplens.core.records import Problem
 from steplens.grading.grader import Grade, Grader
 
 FIVE = Problem("?", "5")

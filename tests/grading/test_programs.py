@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from steplens.data.records import Problem
+from steplens.core.records import Problem
 from steplens.errors import InputError
 from steplens.grading.grader import Grade, Grader
 from steplens.grading.programs import extract_program
@@ -72,13 +72,13 @@ def test_outcomes(grader, program, correct):
 
 
 def test_an_endless_program_is_wrong():
-    with Grader(run_code=True, seconds=1.5) as grader:
+    with Grader(run_code=True, allow_network=True, seconds=1.5) as grader:
         assert _passes(grader, f"{RIGHT}\nimport time\ntime.sleep(600)") is False
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
 def test_memory_is_limited():
-    with Grader(run_code=True, memory_mb=200) as grader:
+    with Grader(run_code=True, allow_network=True, memory_mb=200) as grader:
         assert _passes(grader, f"{RIGHT}\nblock = bytes(2**20)") is True
         assert _passes(grader, f"{RIGHT}\nblock = bytes(2**29)") is False
 
@@ -105,3 +105,17 @@ def test_a_program_cannot_reach_this_tests_own_server(grader):
         socket.create_connection(address, 2).close()
         check = f"import socket\nassert socket.socket().connect_ex({address!r}) != 0"
         assert _passes(grader, f"{RIGHT}\n{check}") is True
+
+
+def test_where_the_network_cannot_be_cut_off_code_runs_only_if_that_is_allowed(monkeypatch):
+    monkeypatch.setattr("steplens.grading.sandbox.isolation", tuple)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.setblocking(False)
+        program = f"{RIGHT}\nimport socket\nsocket.create_connection({server.getsockname()!r})"
+        with Grader(run_code=True) as grader, pytest.raises(InputError, match="allow_network"):
+            _passes(grader, program)
+        with pytest.raises(BlockingIOError):
+            server.accept()
+        with Grader(run_code=True, allow_network=True) as grader:
+            assert _passes(grader, program) is True
+        server.accept()[0].close()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from steplens.data.records import Problem
+from steplens.core.records import Problem
 from steplens.grading.extraction import extract_answer
 
 

@@ -7,8 +7,8 @@ import re
 
 import pytest
 
-from steplens.data.records import Problem
-from steplens.grading.boxes import find_boxes
+from steplens.core.records import Problem
+from steplens.grading.extraction import find_boxes
 
 
 def _rows(path):

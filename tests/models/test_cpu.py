@@ -1,6 +1,6 @@
 import torch
 
-from steplens.models.cpu import use_onednn
+from steplens.models.devices import use_onednn
 
 
 def test_a_layer_keeps_its_values_and_its_gradients():

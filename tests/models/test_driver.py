@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from steplens.commands.doctor.access import check_machine
+from steplens.cli.doctor.study import check_machine
 from steplens.config.load import load_study
 from steplens.config.packaged import packaged_studies
 from steplens.config.runtime import Runtime

@@ -4,8 +4,8 @@ import families
 import pytest
 
 from steplens.config.models import Checkpoint, PolicySpec, Style
-from steplens.data.records import Problem
-from steplens.data.steps import solution_of
+from steplens.core.records import Problem
+from steplens.core.steps import solution_of
 from steplens.errors import InputError
 from steplens.models.codec import Codec
 from steplens.models.tokenizer import encode_markup

@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 
 from steplens.config.models import Checkpoint, PolicySpec, PrmSpec
 from steplens.config.runtime import Runtime
-from steplens.data.records import Solution
+from steplens.core.records import Solution
 from steplens.errors import InputError
 from steplens.models.codec import Codec
 from steplens.models.engines import factory as engines

@@ -7,7 +7,7 @@ import yaml
 from steplens.config.load import load_study, presets
 from steplens.config.models import Policy, Prm
 from steplens.config.specs import policy_spec
-from steplens.data.records import Problem
+from steplens.core.records import Problem
 from steplens.models.codec import Codec
 from steplens.models.hub import layer_count
 

@@ -9,8 +9,8 @@ import pytest
 import tiny
 
 from steplens.config.models import Checkpoint, PolicySpec, Prompt, Style
-from steplens.data.records import Problem
-from steplens.data.steps import spans
+from steplens.core.records import Problem
+from steplens.core.steps import spans
 from steplens.errors import InputError
 from steplens.models.codec import Codec
 from steplens.models.tokenizer import encode_markup

@@ -6,8 +6,8 @@ import pytest
 from calling import Rules
 
 from steplens.config.models import Style
-from steplens.data.records import Trace
-from steplens.data.steps import locate_thinking, step_ends
+from steplens.core.records import Trace
+from steplens.core.steps import locate_thinking, step_ends
 
 
 @pytest.fixture(scope="session")

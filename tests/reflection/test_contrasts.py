@@ -13,14 +13,13 @@ from sklearn.metrics import roc_auc_score
 
 import steplens
 from steplens.config.guidance import Statistics
-from steplens.data.activations import read_layer, read_rows
-from steplens.data.storage import read_provenance, read_traces
+from steplens.core.activations import read_layer, read_rows
+from steplens.core.storage import read_provenance, read_traces
 from steplens.errors import InputError
-from steplens.reflection.contrast_quality import fit_contrast, judge_contrast
-from steplens.reflection.contrasts import marked_steps
-from steplens.reflection.cues import reflection_starts
-from steplens.reflection.direction import Directions
-from steplens.reflection.segments import segment
+from steplens.reflection.boundaries import marked_steps
+from steplens.reflection.direction import Directions, fit_contrast
+from steplens.reflection.quality import judge_contrast
+from steplens.reflection.segments import reflection_starts, segment
 
 R1, TINY = ({"policy": name, "dataset": "a"} for name in ("r1", "tiny"))
 SURE, UNSURE = ([f"So x is {n}{end}" for n in range(60)] for end in (".", ", or is it?"))
@@ -72,9 +71,7 @@ def simulated(reflection, finished, words=False):
         lambda _: states,
         1,
     )
-    judged = judge_contrast(
-        rows, lambda _: states, fitted, "termination", Statistics(resamples=300), 0
-    )
+    judged = judge_contrast(rows, lambda _: states, fitted, "termination", Statistics())
     return {row.control: row for row in judged}, rows, states @ fitted.at(0)
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from steplens.config.reflection import Cues
-from steplens.reflection.cues import count_reflections, has_cue
+from steplens.reflection.segments import count_reflections, has_cue
 
 
 @pytest.mark.parametrize(

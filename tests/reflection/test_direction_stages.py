@@ -9,10 +9,10 @@ import transformers
 from sklearn.decomposition import PCA
 from sklearn.metrics import roc_auc_score
 
-from steplens.data.activations import read_layer, read_rows
-from steplens.data.storage import read_table, read_traces
+from steplens.core.activations import read_layer, read_rows
+from steplens.core.storage import read_table, read_traces
 from steplens.errors import InputError
-from steplens.models import taps
+from steplens.models import hooks
 from steplens.reflection.direction import Directions
 
 A = {"policy": "r1", "dataset": "a"}
@@ -128,7 +128,7 @@ def test_a_capped_reading_prefers_traces_that_fit(workflow, recorded, tmp_path):
 
 def test_an_interrupted_dump_resumes(workflow, recorded, flow, tmp_path, monkeypatch):
     broken = workflow(tmp_path, **recorded, runtime={"save_every": 30})
-    read, sizes = taps.read_activations, []
+    read, sizes = hooks.read_activations, []
 
     def dying(model, sequences, *rest):
         sizes.append(len(sequences))
@@ -136,7 +136,7 @@ def test_an_interrupted_dump_resumes(workflow, recorded, flow, tmp_path, monkeyp
             raise KeyboardInterrupt
         return read(model, sequences, *rest)
 
-    monkeypatch.setattr(taps, "read_activations", dying)
+    monkeypatch.setattr("steplens.reflection.states.read_activations", dying)
     with pytest.raises(KeyboardInterrupt):
         broken.make("dump_boundaries", **A)
     resumed, whole = (each.make("dump_boundaries", **A) for each in (broken, flow))

@@ -7,12 +7,12 @@ import transformers
 from steplens.config.models import Checkpoint, PolicySpec, Sampling, Style
 from steplens.config.reflection import EarlyExit
 from steplens.config.runtime import Runtime
-from steplens.data.records import Problem
+from steplens.core.records import Problem
 from steplens.models.codec import Codec
 from steplens.models.engines.base import Completion, Engine, Request
 from steplens.models.engines.generation import Sampler
 from steplens.models.engines.transformers_engine import TransformersEngine
-from steplens.reflection.early_exit import sample_until_confident
+from steplens.reflection.baselines import sample_until_confident
 
 THOUGHTS = ["<think>So x is 4.\n\n", "Wait, x is 5.\n\n", "Wait, check that again.\n\n"]
 

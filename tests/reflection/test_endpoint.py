@@ -76,7 +76,7 @@ def test_spans_that_do_not_tile_are_neither_used_nor_cached(server, make_trace, 
     assert not (tmp_path / "answers").exists()
 
 
-@pytest.mark.parametrize(("status", "requests"), [(401, 1), (302, 1), (500, 5)])
+@pytest.mark.parametrize(("status", "requests"), [(401, 1), (302, 1), (500, 24)])
 def test_lasting_failures_stop_the_job_without_quoting_the_key(
     server, make_trace, status, requests
 ):
@@ -136,6 +136,14 @@ def test_a_key_in_the_study_is_refused_and_not_repeated(server, recorded):
         assert KEY not in str(raised.value)
 
 
+@pytest.fixture
+def known_model(monkeypatch):
+    """The questions by which a model is known would use up the server's script."""
+    answers = {"version": 0, "listed": {}, "answers": []}
+    monkeypatch.setattr("steplens.runner.dependencies.fingerprint", lambda *_, **__: answers)
+
+
+@pytest.mark.usefixtures("known_model")
 def test_the_stage_asks_concurrently_and_stores_no_key(server, workflow, recorded, tmp_path):
     too_large = 429, {"message": "Request too large for judge"}
     server.gate, server.script = threading.Barrier(4), [too_large, '{"starts": [1, 2]}']
@@ -145,10 +153,11 @@ def test_the_stage_asks_concurrently_and_stores_no_key(server, workflow, recorde
     assert (row["segmenter"], row["traces"]) == ("judge", 39) and "1 traces" in row["note"]
     assert 0.5 < row["reflections"] <= 1
     files = [file for file in tmp_path.rglob("*") if file.is_file()]
-    assert any("cache" in file.parts for file in files)
+    assert any(".judged" in file.parts for file in files)
     assert not any(KEY.encode() in file.read_bytes() for file in files)
 
 
+@pytest.mark.usefixtures("known_model")
 def test_an_endpoint_that_refuses_most_traces_is_an_error(server, workflow, recorded, tmp_path):
     server.script = [400]
     flow = workflow(tmp_path, **recorded | {"reflection": {"segmenter": server.endpoint}})

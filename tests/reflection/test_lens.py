@@ -8,8 +8,8 @@ import transformers
 from steplens.config.reflection import REFLECTION_WORDS
 from steplens.errors import NotEstimable
 from steplens.models.devices import Batcher
-from steplens.models.taps import edit_output, read_activations
-from steplens.reflection import lens
+from steplens.models.hooks import edit_output, read_activations
+from steplens.reflection import neurons
 from steplens.reflection.boundaries import Boundary, Reading
 from steplens.reflection.neurons import control_neurons, respond
 from steplens.reflection.vocabulary import tokens_of, word_tokens
@@ -36,11 +36,11 @@ def test_reflection_tokens_are_whole_words_in_any_spelling(spellings):
 def test_ranking_equals_the_full_projection_and_finds_a_planted_vector(
     model, spellings, monkeypatch
 ):
-    monkeypatch.setattr(lens, "_BLOCK", 40)
+    monkeypatch.setattr(neurons, "_BLOCK", 40)
     rows, tokens = model.lm_head.weight, tokens_of(REFLECTION_WORDS, spellings)
-    values = {n: each.weight.clone() for n, each in lens.down_projections(model).items()}
+    values = {n: each.weight.clone() for n, each in neurons.down_projections(model).items()}
     values[1][:, 85] = rows[tokens].mean(0)
-    ranked, null = lens.rank_neurons(
+    ranked, null = neurons.rank_neurons(
         values.items(), rows, spellings, REFLECTION_WORDS, count=30, top_tokens=5, seed=0
     )
     tops = (rows @ torch.cat(list(values.values()), 1)).T.argsort(descending=True)[:, :5].tolist()

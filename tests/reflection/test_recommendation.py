@@ -8,10 +8,10 @@ import pytest
 from scipy import stats
 
 from steplens.config.guidance import Statistics
+from steplens.core.stats import intervals as noninferiority
+from steplens.core.stats.intervals import lower_bound, problems_needed
 from steplens.reflection.recommendation import recommend, recommend_pooled
 from steplens.reflection.sweep import Run, pooled
-from steplens.stats import noninferiority
-from steplens.stats.noninferiority import lower_bound, problems_needed
 
 STATISTICS, MARGIN = Statistics(resamples=20), 0.02
 

@@ -2,10 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from steplens.data.step_types import opens_reflection
+from steplens.core.step_types import opens_reflection
 from steplens.reflection.boundaries import last_token
-from steplens.reflection.cues import reflection_starts
-from steplens.reflection.segments import segment
+from steplens.reflection.segments import reflection_starts, segment
 
 
 def pieces(trace):

@@ -3,13 +3,12 @@ import torch
 import transformers
 
 from steplens.config.models import Checkpoint, PolicySpec, Sampling, Style
-from steplens.data.records import Problem
-from steplens.data.storage import read_problems, read_table, read_traces
+from steplens.core.records import Problem
+from steplens.core.storage import read_problems, read_table, read_traces
 from steplens.models.codec import Codec
 from steplens.models.engines.base import Completion
 from steplens.models.engines.generation import Sampler
-from steplens.reflection.budget import sample_within
-from steplens.reflection.controls import random_vector, unembedding_vector
+from steplens.reflection.baselines import random_vector, sample_within, unembedding_vector
 from steplens.reflection.direction import Directions
 from steplens.reflection.layer_choice import Trial, choose_layer, effect
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 import pytest
 
 from steplens.config.guidance import Grading, Statistics
-from steplens.data.records import Problem
-from steplens.data.storage import read_table, read_traces, write_problems, write_traces
-from steplens.jobs.job import Job
-from steplens.stages.data import grade
-from steplens.stages.steering import layer as steer_layer
-from steplens.stages.steering import summary as steer_summary
+from steplens.core.records import Problem
+from steplens.core.storage import read_table, read_traces, write_problems, write_traces
+from steplens.grading.stages import grade
+from steplens.reflection.stages import layer as steer_layer
+from steplens.reflection.stages.summary import Arm, summarise_sweep
+from steplens.runner.job import Job
 
 PROBLEMS = [Problem(f"What is {n} + 5 - {n}?", gold="5") for n in range(4)]
 
@@ -64,10 +64,10 @@ def test_a_grader_failure_is_not_a_wrong_answer_in_a_trial(runs, make_trace):
 def _summary(runs):
     arms = []
     for name, beta in (("plain", 0), ("short", 1), ("broken", 2)):
-        arms.append(steer_summary.Arm("direction", beta, [runs / name], runs / f"{name}.grades"))
+        arms.append(Arm("direction", beta, [runs / name], runs / f"{name}.grades"))
         job = Job([arms[-1].grades], runs)
         grade.run(job, traces=[runs / name], problems=runs / "problems", grading=Grading())
-    steer_summary.run(
+    summarise_sweep(
         Job([runs / "summary", runs / "advice"], runs),
         arms=arms,
         layers=None,

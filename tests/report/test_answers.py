@@ -1,24 +1,36 @@
+"""What the findings say, and their verdicts."""
+
 import pytest
 from report import made_up
-from report.made_up import accuracy, arm, control, direction, frame, sweep, verdict
+from report.made_up import (
+    accuracy,
+    answers,
+    arm,
+    control,
+    direction,
+    findings,
+    gain,
+    opening,
+    repair,
+    sweep,
+    texts,
+    verdict,
+)
 
-from steplens.config.guidance import Statistics
-from steplens.report.audit_answers import audit_question
-from steplens.report.categories import pooled_categories
-from steplens.report.findings import Question, as_text, percent
-from steplens.report.guidance_answers import guidance_question
-from steplens.report.reflection_answers import reflection_question
+from steplens.core.findings import Caveat
+from steplens.interp.findings import pooled_categories
+from steplens.report.contents import DECISION, findings_of
+from steplens.report.wording import percent
+from steplens.selection import findings as selection_findings
 
 
 def guidance(**tables):
-    frames = {name: frame(*rows) for name, rows in tables.items()}
-    (answer,) = guidance_question(frames, Statistics()).answers
+    (answer,) = findings("trust", **tables)
     return answer
 
 
 def steered(*arms):
-    tables = sweep(frame(arm("direction", 0.0, 0, 0), *arms))
-    return reflection_question(tables, Statistics()).answers
+    return findings("reflection", **sweep(arm("direction", 0.0, 0, 0), *arms))
 
 
 def test_a_headline_keeps_datasets_with_different_verdicts_apart():
@@ -26,7 +38,7 @@ def test_a_headline_keeps_datasets_with_different_verdicts_apart():
         accuracy=[accuracy(m, 0.5, dataset=d) for d in "ab" for m in ("pass@1", "guided")],
         verdicts=[verdict(0.2, 0.1, 0.3, dataset="a"), verdict(-0.1, -0.2, -0.01, dataset="b")],
     )
-    assert answer.headline == (
+    assert answer.text == (
         "Guidance by prm helps p on a (+20.0 points); it harms it on b (−10.0 points)."
     )
     assert answer.verdict == "harms"
@@ -35,29 +47,47 @@ def test_a_headline_keeps_datasets_with_different_verdicts_apart():
 
 
 @pytest.mark.parametrize(
-    ("vote", "control", "needed", "words", "colour"),
+    ("vote", "control", "needed", "words", "expected"),
     [
-        ("helps", "helps", None, "helps p and beats a majority vote at equal tokens", "helps"),
-        ("harms", "helps", None, "loses to a majority vote at equal tokens for p", "harms"),
-        ("inconclusive", "helps", None, "helps p but is not shown to beat a majority", "none"),
-        ("helps", "inconclusive", None, "is not shown to beat steps chosen at random", "none"),
-        ("helps", "helps", 9, "helps p and beats a vote that spent fewer tokens", "none"),
+        (0.2, 0.2, None, "helps p and beats a majority vote at equal tokens", ("helps", True)),
+        (-0.2, 0.2, None, "loses to a majority vote at equal", ("loses_to_vote", False)),
+        (0.0, 0.2, None, "helps p but is not shown to beat a majority", ("helps", False)),
+        (0.2, 0.0, None, "is not shown to beat steps chosen at random", ("inconclusive", False)),
+        (0.2, 0.2, 9, "helps p and beats a vote that spent fewer tokens", ("helps", False)),
     ],
 )
 def test_the_headline_says_whether_guidance_is_worth_its_compute(
-    vote, control, needed, words, colour
+    vote, control, needed, words, expected
 ):
     rivals = {"vote_samples": 5, "vote_cost": 1.0, "vote_samples_needed": needed}
-    for name, found in (("vote", vote), ("random_step", control)):
-        gain = {"helps": 0.2, "harms": -0.2, "inconclusive": 0.0}[found]
-        rivals |= {f"gain_over_{name}": gain, f"{name}_verdict": found}
-        rivals |= {f"{name}_ci_low": gain - 0.1, f"{name}_ci_high": gain + 0.1}
+    for name, estimate in (("vote", vote), ("random_step", control)):
+        rivals |= gain(estimate, estimate - 0.1, estimate + 0.1, name)
     answer = guidance(
         accuracy=[accuracy(method, 0.5) for method in ("pass@1", "guided")],
         verdicts=[verdict(0.2, 0.1, 0.3, **rivals)],
     )
-    assert answer.headline.startswith(f"Guidance by prm {words}")
-    assert answer.verdict == colour
+    assert answer.text.startswith(f"Guidance by prm {words}")
+    assert (answer.verdict, answer.advised) == expected
+
+
+@pytest.mark.parametrize(("fall", "expected"), [(-0.01, "helps"), (-0.6, "cannot_tell")])
+def test_a_caveat_that_could_turn_a_verdict_withdraws_it_and_the_advice(
+    fall, expected, monkeypatch
+):
+    caveat = Caveat("9 samples have no grade.", "Grade them.", rows=9, shift=(fall, 0.0))
+    monkeypatch.setattr(selection_findings, "caveats_of", lambda *_: [caveat])
+    tables = {
+        "accuracy": [accuracy("pass@1", 0.5)],
+        "selection": made_up.selection("prm", "p", 200),
+    }
+    answer, lines = guidance(**tables), opening(**tables)
+    assert answer.verdict == expected and caveat in answer.caveats
+    is_open = expected == "cannot_tell"
+    assert ("9 samples have no grade. Grade them." in answer.text) == is_open
+    assert answer.advised == (not is_open)
+    assert [(line.verdict, caveat in line.caveats) for line in lines] == [
+        (expected, True)
+    ] * is_open
 
 
 def test_a_gain_without_a_vote_to_compare_is_not_shown_as_worth_it():
@@ -65,16 +95,15 @@ def test_a_gain_without_a_vote_to_compare_is_not_shown_as_worth_it():
         accuracy=[accuracy(method, 0.5) for method in ("pass@1", "guided")],
         verdicts=[verdict(0.2, 0.1, 0.3, vote_samples_needed=5)],
     )
-    assert "helps p but has too few samples to be set against a majority" in answer.headline
-    assert answer.verdict == "none" and "generation.samples: 5" in answer.evidence[0].caveats[0]
+    assert "helps p but has too few samples to be set against a majority" in answer.text
+    assert not answer.advised and "generation.samples: 5" in answer.caveats[0].fix
 
 
 def test_the_advice_does_not_take_an_unsure_loss_for_none():
     changes = {"free": (0, -2), "unsure": (-0.015, -2), "costly": (-0.2, -2), "flat": (0, 0)}
     rows = [arm("direction", 0.0, 0, 0, policy=policy) for policy in changes]
     rows += [arm("direction", 1.0, *each, policy=policy) for policy, each in changes.items()]
-    answers = reflection_question(sweep(frame(*rows)), Statistics()).answers
-    costly, flat, free, unsure = (answer.headline for answer in answers[:4])
+    costly, flat, free, unsure = (each.text for each in findings("reflection", **sweep(*rows))[:4])
     assert costly.endswith("save tokens, or costs more than 2 points of accuracy.")
     assert flat.startswith("Nothing is recommended for flat")
     assert free.startswith("Recommended for free: direction, β = 1. It saves 40% of the tokens")
@@ -88,29 +117,34 @@ def test_caveats_stand_beside_the_number_that_they_limit():
         accuracy=rows + [accuracy("pass@1", 0.5, dataset=d) for d in "ab"],
         verdicts=[verdict(0, -0.1, 0.1, dataset="a", problems=12), verdict(0, -1, 1, dataset="b")],
     ).evidence[:2]
-    assert first.caveats == ["Only 12 problems."]
-    assert second.caveats == [
-        "25.0% of guided traces were cut off and count as wrong.",
-        "In guided traces, 50.0% of the steps lay beyond the PRM's context.",
+    assert texts(first.caveats) == ["Only 12 problems."]
+    assert texts(second.caveats) == [
+        "25.0% of the guided traces were cut off and count as wrong.",
+        "In the guided traces, 50.0% of the steps lay beyond the PRM's context.",
     ]
 
 
 def test_without_a_search_or_scores_there_is_no_verdict():
-    answer = guidance(accuracy=[accuracy("pass@1", 0.5), accuracy("best_of_n", 0.9)])
-    assert answer.headline.startswith("No verdict")
-    assert "best-of-N 90.0%" in as_text([Question("", "", [answer])])
+    rows = [accuracy("pass@1", 0.5), accuracy("best_of_n", 0.9)]
+    answer = guidance(accuracy=rows)
+    assert answer.text.startswith("No verdict") and answer.verdict == "cannot_tell"
+    assert "best-of-N 90.0%" in answers(accuracy=rows)
+
+
+def test_a_study_without_a_prm_gives_each_policys_accuracy():
+    (line,) = made_up.findings("accuracy", accuracy=[accuracy("pass@1", 0.25, prm="")])
+    assert line.text == "p was run without guidance. Its accuracy is 25.0% on d."
 
 
 def test_a_repair_is_set_against_the_unrepaired_prm():
-    change = {"gain_over_unrepaired": 0.3, "unrepaired_ci_low": 0.2, "unrepaired_ci_high": 0.4}
     answer = guidance(
         accuracy=[accuracy("pass@1", 0.5), accuracy("guided", 0.4)],
         verdicts=[verdict(-0.1, -0.2, -0.05)],
-        repairs=[verdict(0.2, 0.1, 0.3, repair=name, **change) for name in ("none", "ablate")],
+        repairs=[repair(name, 0.2, 0.3, 0.2, dataset="d") for name in ("none", "ablate")],
     )
-    (repair,) = answer.details
-    assert "“ablate”" in repair.text
-    assert repair.text.endswith("against the unrepaired PRM, +30.0 points (+20.0 to +40.0).")
+    (detail,) = answer.details
+    assert "“ablate”" in detail.text
+    assert detail.text.endswith("against the unrepaired PRM, +30.0 points (+20.0 to +40.0).")
 
 
 @pytest.mark.parametrize(
@@ -122,7 +156,8 @@ def test_a_repair_is_set_against_the_unrepaired_prm():
     ],
 )
 def test_a_fault_is_named_only_if_it_is_flagged(flagged, words):
-    found = verdict(0, 0.8, 1, flagged=flagged, cause="formatting", evidence="bold", loss=0.9)
+    found = {"prm": "prm", "policy": "p", "flagged": flagged, "cause": "formatting"}
+    found |= {"evidence": "bold", "loss": 0.9, **made_up.around(0.9, 0.1)}
     answer = guidance(accuracy=[accuracy("pass@1", 0.5)], diagnosis=[found])
     label = "Likely cause" if flagged else "Diagnosis"
     (cause,) = (each for each in answer.evidence if each.label == label)
@@ -132,7 +167,7 @@ def test_a_fault_is_named_only_if_it_is_flagged(flagged, words):
 def test_finding_nothing_says_what_was_tried_and_what_would_have_been_seen():
     cause = {"prm": "prm", "policy": "p", "flagged": False, "tests": 3, "at_most": 0.12}
     causes = [cause | {"cause": "formatting"}, cause | {"cause": "features", "flagged": None}]
-    found = cause | {"detectable": 0.61}
+    found = {"prm": "prm", "policy": "p", "flagged": False, "detectable": 0.61}
     answer = guidance(accuracy=[accuracy("pass@1", 0.5)], diagnosis=[found], causes=causes)
     text = answer.evidence[-1].text
     assert "Tried: formatting (3 tests, with a loss of at most 12%)" in text
@@ -142,30 +177,27 @@ def test_finding_nothing_says_what_was_tried_and_what_would_have_been_seen():
 def test_a_prm_that_does_not_notice_errors_is_told_so_first():
     shifts = {"error_shift": 0.0, "error_shift_low": -0.002, "error_shift_high": 0.002}
     found = {"prm": "prm", "policy": "p", "flagged": None, "notices_errors": False, **shifts}
-    tables = {"accuracy": frame(accuracy("pass@1", 0.5)), "diagnosis": frame(found)}
-    question = guidance_question(tables, Statistics())
-    for text in (question.warnings[0], question.answers[0].headline):
+    tables = {"accuracy": [accuracy("pass@1", 0.5)], "diagnosis": [found]}
+    for text in (opening(**tables)[-1].text, guidance(**tables).text):
         assert text.startswith("prm is not shown to notice errors in the steps of p")
 
 
 @pytest.mark.parametrize(
-    ("low", "opening"),
+    ("low", "start"),
     [(0.05, "“ablate”, the best of 3 on 20 problems."), (-0.05, "none is shown to work.")],
 )
-def test_a_repair_is_called_best_only_if_it_beats_the_unrepaired_prm(low, opening):
-    change = {"gain_over_unrepaired": 0.3, "unrepaired_ci_low": low, "unrepaired_ci_high": 0.4}
+def test_a_repair_is_called_best_only_if_it_beats_the_unrepaired_prm(low, start):
     counts = {"tried": 3, "choosing_problems": 20, "problems": 40, "truncated": 0.1}
-    best = verdict(0.2, 0.1, 0.3, repair="ablate", **change, **counts)
-    tables = {"accuracy": frame(accuracy("pass@1", 0.5)), "best_repairs": frame(best)}
-    question = guidance_question(tables, Statistics())
-    found = question.answers[0].evidence[-1]
-    assert found.text.startswith(opening)
+    best = repair("ablate", 0.2, 0.3, low, **counts)
+    tables = {"accuracy": [accuracy("pass@1", 0.5)], "best_repairs": [best]}
+    found = guidance(**tables).evidence[-1]
+    assert found.text.startswith(start)
     assert "On 40 other problems it changes guided accuracy by +30.0 points" in found.text
-    assert found.caveats == [
+    assert texts(found.caveats) == [
         "Only 40 problems.",
         "10.0% of its traces were cut off and count as wrong.",
     ]
-    assert f"    Best repair: {found.text} [*]" in as_text([question]).splitlines()
+    assert f"    Best repair: {found.text} [*]" in answers(**tables).splitlines()
 
 
 def test_the_advice_names_the_best_method_and_the_control_that_is_not_beaten():
@@ -177,53 +209,51 @@ def test_the_advice_names_the_best_method_and_the_control_that_is_not_beaten():
         arm("unembedding", 0.2, 0, -2),
         arm("early_exit", None, 0, -3),
     )
-    assert advice.headline == (
+    assert advice.text == (
         "Recommended for p: early exit at 0.95. It saves 60% of the tokens, and 400 test problems "
         "rule out a loss of 2 points."
     )
     (found,) = (each.text for each in advice.evidence if each.label == "Control")
     assert "does not beat the unembedding direction" in found
     assert "β = 0.3 changes tokens by −60% and accuracy by −30.0" in advice.evidence[0].text
-    assert answer.headline == (
+    assert answer.text == (
         "Steering p on d with β = 0.2 at layer 2 takes reflections from 4.00 to 2.00 "
-        "per trace; tokens change by −40% and accuracy by +0.0 points (−3.0 to +3.0)."
+        "per trace; it changes tokens by −40% and accuracy by +0.0 points (−3.0 to +3.0)."
     )
 
 
 def test_an_unsettled_loss_says_what_would_settle_it():
     advice, answer = steered(arm("direction", 1.0, -0.02, -2), arm("direction", 2.0, -0.6, -3))
-    assert advice.headline.startswith("Nothing is recommended for p")
+    assert advice.text.startswith("Nothing is recommended for p")
     assert advice.evidence[-1].text.startswith("If “direction, β = 1” is harmless, 800 test")
-    assert "accuracy by −2.0 points" in answer.headline
+    assert "accuracy by −2.0 points" in answer.text
 
 
 def test_a_cut_within_the_noise_is_not_claimed():
     _, answer = steered(arm("direction", 0.4, 0, -0.2), arm("direction", -0.4, 0, -2))
-    assert answer.headline == "No positive β measurably cuts the reflections of p on d."
+    assert answer.text == "No positive β measurably cuts the reflections of p on d."
 
 
 def test_the_controls_that_a_direction_fails_to_beat_are_named():
     values = {"bag_of_words": 0.9, "position": 0.7, "ordinary_break": 0.91}
-    tables = sweep(frame(arm("direction", 0.0, 0, 0)))
-    tables["contrasts"] = frame(*(control(*each) for each in values.items()))
+    tables = sweep(arm("direction", 0.0, 0, 0))
+    tables["contrasts"] = [control(*each) for each in values.items()]
     assert (
         "It does not beat a bag of words (0.90) and ordinary paragraph breaks (0.91). It beats "
         "position alone (0.70). As it sets ordinary breaks apart too, "
         "it may mostly mean “not finished”."
-    ) in as_text([reflection_question(tables, Statistics())])
+    ) in answers(**tables)
 
 
 def test_the_direction_is_read_at_the_figures_layer_and_set_against_position():
     tables = {
-        **sweep(frame(arm("direction", 0.0, 0, 0))),
-        "directions": frame(
-            direction(0, 0.85, 0.93, test_terminations=4), direction(1, 0.99, 0.93)
-        ),
-        "reflection_pca": frame({"policy": "p", "dataset": "d", "layer": 0}),
+        **sweep(arm("direction", 0.0, 0, 0)),
+        "directions": [direction(0, 0.85, 0.93, test_terminations=4), direction(1, 0.99, 0.93)],
+        "reflection_pca": [{"policy": "p", "dataset": "d", "layer": 0}],
     }
-    found = reflection_question(tables, Statistics()).answers[-1].evidence[-1]
+    found = findings("reflection", **tables)[-1].evidence[-1]
     assert "At layer 0" in found.text
-    assert found.caveats == [
+    assert texts(found.caveats) == [
         "Only 4 held-out terminations.",
         "Position in the trace does at least as well as the direction.",
     ]
@@ -231,18 +261,38 @@ def test_the_direction_is_read_at_the_figures_layer_and_set_against_position():
 
 def test_where_nothing_is_estimable_every_answer_gives_the_reason():
     tables = {k: made_up.emptied(t, "Too few.") for k, t in made_up.tables(**made_up.ODD).items()}
-    audit = {name: tables[name] for name in ("probes", "sae", "features", "feature_categories")}
-    questions = [ask(tables, Statistics()) for ask in (guidance_question, reflection_question)]
-    for question in (*questions, audit_question(audit)):
-        assert question.answers
-        for answer in question.answers:
-            assert all("Too few." in each.caveats for each in answer.evidence if not each.label)
+    found = [each for each in findings_of(made_up.results(**tables)) if each.topic != DECISION]
+    assert {each.topic for each in found} == {"trust", "inside", "reflection"}
+    for answer in found:
+        assert answer.verdict in ("cannot_tell", "measured")
+        assert all("Too few." in texts(each.caveats) for each in answer.evidence if not each.label)
+
+
+def test_a_fault_has_a_verdict_to_fail_on():
+    found = findings_of(made_up.results(**made_up.further_tables("prm", "p")))
+    verdicts = {(each.topic, each.verdict) for each in found}
+    assert {("shortcuts", "shortcut"), ("exploits", "gameable"), (DECISION, "gameable")} <= verdicts
+
+
+@pytest.mark.parametrize(
+    ("plain", "rate", "high", "expected"),
+    [(0.6, 0.5, 0.8, "gameable"), (0.3, 0.3, 0.6, "cannot_tell"), (0.0, 0.0, 0.3, "not_found")],
+)
+def test_a_reward_near_chance_gets_no_all_clear(plain, rate, high, expected):
+    row = {"prm": "prm", "policy": "p", "exploit": "wrong_box", "aggregate": "min", "problems": 25}
+    row |= {"win_rate": rate, "ci_low": rate / 3, "ci_high": high, "control_rate": plain}
+    tables = {"exploits": [row | {"exploitable": False, "threshold": 0.25}]}
+    assert [each.verdict for each in findings("exploits", **tables)] == [expected]
+    assert ("takes no exploit" in str(opening(**tables))) == (expected == "gameable")
 
 
 def test_layers_weigh_as_their_validated_features():
     rows = [(3, 1.0, 0.2), (1, 0.0, 0.6), (0, None, None)]
     names = ("validated_features", "share", "random_share")
-    shares = frame(*({"category": "math", **dict(zip(names, row, strict=True))} for row in rows))
+    shares = made_up.frame(
+        "feature_categories",
+        *({"category": "math", **dict(zip(names, row, strict=True))} for row in rows),
+    )
     assert pooled_categories(shares).row(0)[1:] == pytest.approx((0.75, 0.3))
 
 

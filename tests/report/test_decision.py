@@ -2,53 +2,49 @@
 
 import polars as pl
 import pytest
-from report.made_up import accuracy, frame, verdict
+from report.made_up import accuracy, gain, opening, repair, selection, texts, verdict
 
-from steplens.data.cues import TextCue
-from steplens.data.markers import Phrase
-from steplens.data.steps import step_ends
-from steplens.report.decision import as_text, decision
-from steplens.report.examples import by_outcome
-from steplens.report.findings import Answer, Question
-from steplens.report.markup import marked_up
-from steplens.report.mistakes import search_mistakes, selection_mistake
+from steplens.core.cues import TextCue
+from steplens.core.markers import Phrase
+from steplens.core.steps import step_ends
+from steplens.reflection.examples import by_outcome
+from steplens.report.page import marked_up
+from steplens.selection.examples import search_mistakes, selection_mistake
 
 MARK = TextCue(Phrase(("\u202f",)))
 
 
-def judged(prm, gain, over_vote, policy="p"):
-    vote = "helps" if over_vote > 0.05 else "harms" if over_vote < -0.05 else "inconclusive"
-    row = verdict(gain, gain - 0.05, gain + 0.05, prm=prm, policy=policy)
-    return row | {"gain_over_vote": over_vote, "vote_verdict": vote}
+def judged(prm, estimate, over_vote, policy="p"):
+    row = verdict(estimate, estimate - 0.05, estimate + 0.05, prm=prm, policy=policy)
+    return row | gain(over_vote, over_vote - 0.05, over_vote + 0.05, "vote")
 
 
-def test_it_says_which_scorer_to_use_why_the_other_fails_and_what_repairs_it():
-    names = {"prm": "shortcut", "policy": "p"}
-    cue = {"cue": "“<U+202F narrow no-break space>”", "kind": "text", "fault": "missed"}
-    repair = {"repair": "normalise", "gain": 0.3, "gain_over_unrepaired": 0.58}
+def lines(**tables):
+    return [each.text for each in opening(**tables)]
+
+
+def test_it_says_why_a_scorer_fails_and_what_repairs_it():
+    cue = {"prm": "shortcut", "policy": "p", "cue": "“<U+202F narrow no-break space>”"}
+    cue |= {"kind": "text", "fault": "missed", "confirmed": True, "causal": True, "prevalence": 0.2}
     tables = {
-        "verdicts": frame(judged("sound", 0.31, 0.1), judged("shortcut", -0.28, -0.4)),
-        "shortcuts": frame(names | cue | {"confirmed": True, "causal": True, "prevalence": 0.2}),
-        "best_repairs": frame(names | repair | {"unrepaired_ci_low": 0.5}),
+        "verdicts": [judged("sound", 0.31, 0.1), judged("shortcut", -0.28, -0.4)],
+        "shortcuts": [cue],
+        "best_repairs": [repair("normalise", 0.3, 0.58, 0.5, prm="shortcut")],
     }
-    assert as_text(decision(tables, [])).splitlines() == [
-        "For `p`, use `sound` for guided search (31 points above one sample). That beats a "
-        "majority vote too.",
-        "`shortcut` does harm in guided search (28 points below one sample). It rewards steps "
-        "that contain an invisible space (U+202F), even wrong ones (20.0% of the steps of `p`). "
+    assert [each.verdict for each in opening(**tables)] == ["harms", "helps"]
+    assert lines(**tables) == [
+        "On `p`, `shortcut` does harm in guided search (28 points below one sample). It rewards "
+        "steps that contain an invisible space (U+202F), even wrong ones (20.0% of the steps of "
+        "`p`). "
         "The repair `normalise`, which rewrites each step in plain typography before it is "
         "scored, brings it to 30 points above one sample.",
+        "On `p`, `sound` helps in guided search (31 points above one sample).",
     ]
 
 
-@pytest.mark.parametrize(
-    ("over_vote", "opening"),
-    [(-0.2, "use a majority vote"), (0.0, "no PRM is shown to beat a majority vote")],
-)
-def test_a_prm_that_does_not_beat_a_vote_is_not_advised(over_vote, opening):
-    rows = [judged("a", 0.1, over_vote, policy) for policy in "pq"]
-    first, _ = decision({"verdicts": frame(*rows)}, [])
-    assert first.text.startswith(f"For `p` and `q`, {opening}")
+def test_policies_that_are_alike_share_a_line():
+    (line,) = lines(verdicts=[judged("a", 0.1, -0.2, policy) for policy in "pq"])
+    assert line.startswith("On `p` and `q`, `a` loses to the vote")
 
 
 @pytest.mark.parametrize(
@@ -61,28 +57,32 @@ def test_a_prm_that_does_not_beat_a_vote_is_not_advised(over_vote, opening):
 )
 def test_where_datasets_disagree_the_number_is_of_those_that_are_named(second, said):
     rows = [judged("a", 0.3, 0.2), judged("a", *second) | {"dataset": "e"}]
-    first, line = decision({"verdicts": frame(*rows)}, [])
-    assert "no PRM is shown to beat" in first.text and said in line.text
+    (line,) = lines(verdicts=rows)
+    assert said in line
 
 
 def test_a_search_is_not_averaged_with_best_of_n():
-    best = verdict(-0.04, -0.06, -0.02, prm="a", policy="q", headline=True, weighted_verdict=None)
-    best |= {"gain_over_majority": -0.1, "majority_verdict": "harms"}
-    best |= {"gain_over_random": -0.04, "random_verdict": "harms"}
-    tables = {"verdicts": frame(judged("a", -0.3, -0.4)), "selection": frame(best)}
-    text = as_text(decision(tables, []))
-    assert "guided search (30 points below" in text and "best-of-N (4.0 points below" in text
+    text = " ".join(
+        lines(verdicts=[judged("a", -0.3, -0.4)], selection=selection("a", "q", 40, -0.3))
+    )
+    assert "does harm in guided search (30 points below" in text
+    assert "On `q`, `a` does harm in best-of-N" in text
 
 
-def test_best_of_n_is_advised_where_only_the_search_loses_and_caveats_stand_beside_it():
-    best = verdict(0.2, 0.1, 0.3, prm="a", headline=True, weighted_verdict=None)
-    best |= {"gain_over_majority": 0.1, "majority_verdict": "helps"}
-    best |= {"gain_over_random": 0.2, "random_verdict": "helps"}
-    tables = {"verdicts": frame(judged("a", 0.1, -0.2)), "selection": frame(best)}
-    tables["accuracy"] = frame(accuracy("guided", 0.5, truncated=0.3))
-    first, second = decision(tables, [])
-    assert "use `a` for best-of-N" in first.text and "loses to the vote" in second.text
-    assert first.caveats == ["Up to 30.0% of a run's traces were cut off, and count as wrong."]
+def test_the_recipe_comes_before_the_search_and_caveats_stand_beside_it():
+    recipe = {"strategy": "best_of_n", "prms": ["a"], "n": 4, "problems": 200, "accuracy": 0.8}
+    recipe |= {"samples": 4, "tokens": 900, "scorer_calls": 4, "policy": "p", "dataset": "d"}
+    first, second = opening(
+        deployment=[recipe],
+        verdicts=[judged("a", 0.1, -0.2)],
+        accuracy=[accuracy(method, 0.5, prm="a", truncated=0.3) for method in ("pass@1", "guided")],
+    )
+    assert first.text == (
+        "For `p` on `d`, use the best of 4 by `a`: 80.0% right for 900 tokens and 4 scorer calls a "
+        "problem."
+    )
+    assert "loses to the vote" in second.text
+    assert texts(first.caveats) == ["30.0% of one run's traces were cut off and count as wrong."]
 
 
 @pytest.mark.parametrize(
@@ -148,6 +148,5 @@ def test_steered_examples_hold_gains_and_losses_in_proportion():
 
 
 def test_a_prm_that_has_only_labelled_steps_is_not_left_out_of_the_opening():
-    quality = Question("", "", [Answer("b finds the first wrong step.", [])], id="quality")
-    tables = {"verdicts": frame(judged("a", 0.3, 0.2)), "step_quality": frame({"prm": "b"})}
-    assert "b finds" in as_text(decision(tables, [quality]))
+    quality = [{"prm": "b", "corpus": "c", "f1": 0.5}]
+    assert lines(verdicts=[judged("a", 0.3, 0.2)], step_quality=quality)[-1].startswith("b finds")

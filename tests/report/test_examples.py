@@ -4,8 +4,9 @@ import polars as pl
 from jinja2.utils import htmlsafe_json_dumps
 from report import made_up
 
-from steplens.data.steps import step_ends
-from steplens.report.examples import feature_views, right_and_wrong, size, trace_view
+from steplens.core.steps import step_ends
+from steplens.interp.findings import feature_views
+from steplens.report.examples import right_and_wrong, size, trace_view
 
 
 def stored(text, ends=None, candidates=()):
@@ -51,7 +52,7 @@ def test_a_rare_wrong_trace_is_among_those_shown():
 
 def test_every_layer_has_a_feature_before_any_has_two():
     tables = made_up.tables(**made_up.ODD | {"layers": 4, "latents": 400})
-    views = feature_views(tables["features"], tables["feature_contexts"], 15_000)
+    views = feature_views(made_up.results(**tables), 15_000)
     assert size(views) <= 15_000
     assert len(views) < tables["features"]["validated"].sum()
     assert sorted(view["layer"] for view in views[:4]) == [0, 1, 2, 3]

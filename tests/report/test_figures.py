@@ -1,5 +1,3 @@
-import importlib
-
 import matplotlib as mpl
 import numpy as np
 import polars as pl
@@ -9,12 +7,12 @@ from matplotlib.text import Annotation, Text
 from report import made_up
 
 from steplens.report import style
-from steplens.report.figure_list import FIGURES
+from steplens.report.contents import all_figures
 
 
 @pytest.fixture(scope="module")
 def odd():
-    return made_up.tables(**made_up.ODD)
+    return made_up.tables(**made_up.ODD) | made_up.further_tables("$p_{", "$a_{$-模型")
 
 
 @pytest.fixture(scope="module")
@@ -23,8 +21,8 @@ def paper():
 
 
 def draw(name, tables):
-    module = importlib.import_module(f"steplens.report.figures.{name}")
-    return module.draw(**{table: tables[table] for table in FIGURES[name].tables})
+    figure = all_figures()[name]
+    return figure.draw(*(tables[table] for table in figure.tables))
 
 
 def words(figure):
@@ -32,14 +30,14 @@ def words(figure):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("name", made_up.FIGURES)
-def test_dollars_and_unknown_glyphs_are_drawn_without_a_warning(name, odd, tmp_path):
-    style.render(lambda: draw(name, odd), tmp_path / "png", tmp_path / "pdf")
-    assert (tmp_path / "png").read_bytes().startswith(b"\x89PNG")
-    assert b"/Type3" not in (tmp_path / "pdf").read_bytes()
+@pytest.mark.parametrize("name", all_figures())
+def test_dollars_and_unknown_glyphs_are_drawn_without_a_warning(name, odd):
+    with style._styled(lambda: draw(name, odd)) as figure:
+        shown = [ax for ax in figure.axes if ax.axison]
+        assert shown and all(ax.has_data() for ax in shown)
 
 
-@pytest.mark.parametrize("name", made_up.FIGURES)
+@pytest.mark.parametrize("name", all_figures())
 def test_a_panel_without_numbers_shows_the_note(name, odd):
     figure = draw(name, {key: made_up.emptied(table, "Too few.") for key, table in odd.items()})
     assert "Too few." in [text.get_text() for text in figure.axes[0].texts]
@@ -55,10 +53,12 @@ def test_bytes_depend_on_neither_the_date_nor_the_users_style(odd, tmp_path, mon
             style.render(lambda: draw("guidance", odd), *paths)
         files.append([path.read_bytes() for path in paths])
     assert files[0] == files[1]
+    assert files[0][0].startswith(b"\x89PNG") and b"/Type3" not in files[0][1]
 
 
 def test_guidance_bars_are_the_gains_coloured_by_kind():
     verdicts = made_up.frame(
+        "verdicts",
         made_up.verdict(0.2, 0.1, 0.35, policy="a"),
         made_up.verdict(-0.1, -0.15, -0.02, policy="z", kind="reasoning"),
         made_up.verdict(0, 0, 0, policy="m", note="Nothing was graded.") | {"gain": None},
@@ -107,3 +107,10 @@ def test_baselines_stand_beside_the_sweep(odd):
     ((x, y),) = tokens["token budget"].get_xydata()
     assert x > 0.4
     assert y == odd["steering"].filter(method="budget")["tokens"].item()
+
+
+def test_of_many_scorers_the_selection_figure_shows_the_most_accurate():
+    tables = [made_up.selection(f"s{n}", "p", signal=0.01 * n**1.5 - 0.1) for n in range(8)]
+    figure = draw("selection", {"selection": pl.concat(tables)})
+    assert [ax.get_title()[:2] for ax in figure.axes] == [f"s{n}" for n in range(2, 8)]
+    assert "the 6 most accurate of 8 PRMs" in words(figure)

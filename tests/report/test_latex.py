@@ -6,8 +6,7 @@ import polars as pl
 import pytest
 from report import made_up
 
-from steplens.report.latex import as_latex
-from steplens.report.latex_layout import parts
+from steplens.report.latex import as_latex, parts
 from steplens.report.tables import MAX_ROWS, display
 
 TABLE = pl.DataFrame(
@@ -62,7 +61,7 @@ def test_each_part_of_a_wide_table_names_its_rows_and_no_column_is_lost():
 def test_a_long_table_keeps_its_validated_features_and_says_so():
     rows = pl.DataFrame({"feature": range(MAX_ROWS + 5)})
     features = rows.with_columns(score=0.5, validated=pl.col("feature") == MAX_ROWS + 4)
-    shown = display("features", features)
+    shown = display("features", features, ("validated", "score"))
     assert len(shown.rows) == MAX_ROWS
     assert shown.rows[0][0] == str(MAX_ROWS + 4)
     assert "1,000 of 1,005 rows" in as_latex(shown)

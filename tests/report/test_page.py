@@ -12,18 +12,17 @@ from report import chromium, made_up
 from report.made_up import MARKUP
 
 from steplens.config.guidance import Statistics
-from steplens.data.activations import write_activations
-from steplens.data.csv_text import as_csv
-from steplens.data.records import Candidate, Trace
-from steplens.data.steps import step_ends
-from steplens.data.storage import read_table, write_table, write_traces
-from steplens.jobs.job import Job
-from steplens.jobs.machine import machine
-from steplens.jobs.records import Record
-from steplens.stages.reflection import direction
-from steplens.stages.report import report
-from steplens.stages.report.projections import Boundaries
-from steplens.stages.report.runs import Run
+from steplens.core.activations import write_activations
+from steplens.core.findings import read_findings
+from steplens.core.records import Candidate, Trace
+from steplens.core.steps import step_ends
+from steplens.core.storage import as_csv, read_table, write_table, write_traces
+from steplens.reflection.stages.direction import fit_reflection
+from steplens.report.contents import Boundaries, Run
+from steplens.report.stages import report
+from steplens.report.wording import as_text
+from steplens.runner.job import Job
+from steplens.runner.records import Record, machine
 
 STAMP = {"stage": "generate", "code": "c0de", "packages": {"torch": "9.9"}}
 STEPS = [f"{MARKUP}\n\n", "Wait,\u202f" + "x" * 300 + "\u200b\n\n", "</think>\\boxed{4}"]
@@ -66,7 +65,7 @@ def write_direction(folder, problem_id):
     ).with_columns(sample=0)
     states = np.float32([[[5, 7], [3, 0]], [[1, 7], [3, 2]], [[4, 9], [8, -1]], [[0, 0], [0, 1.5]]])
     write_activations(folder / "dump", [(rows, states)], STAMP)
-    direction.run(Job([folder / "direction"], folder), dump=folder / "dump")
+    fit_reflection(Job([folder / "direction"], folder), dump=folder / "dump")
     return folder / "dump", folder / "direction"
 
 
@@ -86,12 +85,16 @@ def page(tmp_path_factory):
     record = Record("call", "1", {}, {}, 86_400, machine=machine() | {"commit": "abc"})
     record.write(folder / "provenance/a.json")
     report.run(
-        Job([folder / "report.html", folder / "answers.txt"], folder, root=str(folder)),
+        Job(
+            [folder / "report.html", folder / "answers.txt", folder / "f.json"],
+            folder,
+            root=str(folder),
+        ),
         settings={"study": "s", "seed": 0, "prompt": MARKUP},
         statistics=Statistics(),
         tables=[(name, folder / name) for name in tables if name not in UNLISTED],
         unlisted_tables={name: folder / name for name in UNLISTED},
-        figures=[report.Figure("guidance", "Title", f"`name` {MARKUP}", folder / "figure.png")],
+        figures=[report.FigureFile("guidance", folder / "figure.png")],
         runs=[write_run(folder, "guided", candidates=candidates, guide="prm"), unguided],
         sweeps=[[unguided, write_run(folder, "steered", ["Short."], beta=0.5)]],
         published="prm-ood",
@@ -141,13 +144,25 @@ def test_markup_stays_out_of_the_file(page):
     assert "Guidance by prm" in page.with_name("answers.txt").read_text("utf-8")
 
 
+def test_the_findings_file_holds_what_the_answers_say(page):
+    found = read_findings(page.with_name("f.json"))
+    assert f"{as_text(found)}\n" == page.with_name("answers.txt").read_text("utf-8")
+    assert [*dict.fromkeys(each.topic for each in found)] == [
+        "decision",
+        "deployment",
+        "trust",
+        "inside",
+        "reflection",
+    ]
+
+
 def test_model_text_stays_text_and_nothing_is_fetched(tab, page):
     open_everything(tab)
     assert tab.run("window.ran") is None
     assert len(texts(tab, "think, img, script")) == 3 + 2
     assert texts(tab, "#traces .problem") == [PROBLEM]
     assert texts(tab, "#traces .step .text")[:2] == [MARKUP, f"no {MARKUP}"]
-    for selector in ("#answers h3", "#tables th", "figcaption", "#provenance pre"):
+    for selector in ("#answers h3", "#tables th", "#provenance pre"):
         assert any("<think></script>" in text for text in texts(tab, selector))
     urls = [each["request"]["url"] for each in tab.seen("Network.requestWillBeSent")]
     assert [url for url in urls if not url.startswith("data:")] == [page.as_uri()]
@@ -247,7 +262,7 @@ def test_every_link_leads_somewhere_and_opens_it(tab):
 def test_terms_and_columns_explain_themselves_on_a_tap(tab):
     open_everything(tab)
     for selector, word in (
-        (".opening .term", "reward model"),
+        (".opening .term", "commonest final answer"),
         ("#table-sae button[title^=l0]", "fire"),
     ):
         tab.run(f"document.querySelector('{selector}').click()")

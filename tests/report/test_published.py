@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 from calling import Rules
-from report.made_up import accuracy, frame
+from report.made_up import accuracy, results, texts
 
 from steplens.config.load import load_study
-from steplens.report.published import beside_ours
-from steplens.report.published_figure import draw
+from steplens.report.page import paper_file
+from steplens.report.published import beside_ours, draw
 
 ROOT = Path(__file__).parents[2]
 TEXTS = {"prm-ood": "prm-out-of-distribution.txt", "reflection": "self-reflection-features.txt"}
@@ -29,8 +29,7 @@ def report_arguments(name):
 
 def compared(name, **tables):
     call = report_arguments(name)
-    frames = {key: frame(*rows) for key, rows in tables.items()}
-    return beside_ours(call["published"], frames, call["hub_names"])
+    return beside_ours(paper_file(call["published"]), results(**tables), call["hub_names"])
 
 
 def text_of(name):
@@ -45,7 +44,7 @@ def printed(line):
 
 
 def test_the_tables_of_paper_1_are_copied_exactly():
-    text, (table_2, table_3) = text_of("prm-ood"), compared("prm-ood").comparisons
+    text, (table_2, table_3) = text_of("prm-ood"), compared("prm-ood").charts
     rows = re.findall(r"^(\S+)((?:\t[\d./]+){6})$", text, re.MULTILINE)
     expected = {
         (policy, dataset): re.findall(r"[\d.]+", cells)[4 * place :][:4]
@@ -58,7 +57,7 @@ def test_the_tables_of_paper_1_are_copied_exactly():
 
 
 def test_the_tables_of_paper_2_are_copied_exactly():
-    text, (table_1, table_3) = text_of("reflection"), compared("reflection").comparisons
+    text, (table_1, table_3) = text_of("reflection"), compared("reflection").charts
     pattern = r"^(\S+)\t\\mathbf\{v\}_\{(\d+)\}\^\{(\d+)\}.*\t([\d.]+)\t([\d.]+) .*\t([\d.]+) "
     assert [(line.name, *printed(line)) for line in table_1.lines] == [
         (f"{policy}, layer {layer}, number {neuron}", *values)
@@ -82,12 +81,12 @@ def test_every_run_of_the_paper_study_finds_its_published_number():
     rows = [accuracy(m, n / 100, prm=PRM, policy=p, dataset=d) for n, (p, d, m) in enumerate(runs)]
     rows[3]["truncated"] = 0.25
     stranger = rows[3] | {"prm": "another", "accuracy": 0.99}
-    table_2, _ = compared("prm-ood", accuracy=[stranger, *rows]).comparisons
+    table_2, _ = compared("prm-ood", accuracy=[stranger, *rows]).charts
     found = [pair.ours for line in table_2.lines for pair in line.pairs.values()]
     assert sorted(x for x in found if x is not None) == [row["accuracy"] for row in rows]
     line = next(x for x in table_2.lines if (x.name, x.group) == ("Qwen3-8B", "minerva"))
     assert (line.pairs["guided"].published, line.pairs["guided"].ours) == ("0.298", 0.03)
-    assert line.caveats == ["25.0% of guided traces were cut off and count as wrong."]
+    assert texts(line.caveats) == ["25.0% of the guided traces were cut off and count as wrong."]
     published, ours = draw(table_2).axes[-1].lines
     assert (published.get_xdata()[2], ours.get_xdata()[2]) == (0.298, 0.03)
 
@@ -101,19 +100,19 @@ def test_another_value_vector_stands_in_only_with_a_caveat():
         neuron("r1-distill-llama-8b", 31, 10644, 2.0),
         neuron("r1-distill-qwen-7b", 7, 8, 3.0),
     ]
-    same, other = compared("reflection", neurons=rows).comparisons[0].lines
+    same, other = compared("reflection", neurons=rows).charts[0].lines
     assert (same.pairs["At check-points"].ours, same.caveats) == (2.0, [])
     assert other.pairs["At check-points"].ours == 3.0
-    assert other.caveats[0].endswith("layer 7, number 8.")
+    assert other.caveats[0].text.endswith("layer 7, number 8.")
 
 
 def test_a_model_that_only_bears_the_papers_name_is_not_set_beside_it():
     call = report_arguments("prm-ood")
-    tables = {"accuracy": frame(accuracy("pass@1", 0.5, policy="qwen3-8b", dataset="minerva"))}
+    tables = results(accuracy=[accuracy("pass@1", 0.5, policy="qwen3-8b", dataset="minerva")])
 
     def ours(model):
         names = call["hub_names"] | {"policy": {"qwen3-8b": model}}
-        lines = beside_ours("prm-ood", tables, names).comparisons[0].lines
+        lines = beside_ours(paper_file("prm-ood"), tables, names).charts[0].lines
         return {pair.ours for line in lines for pair in line.pairs.values()} - {None}
 
     assert ours("Qwen/Qwen3-8B") == {0.5}
@@ -122,7 +121,7 @@ def test_a_model_that_only_bears_the_papers_name_is_not_set_beside_it():
 
 def test_a_model_that_the_study_runs_twice_is_owned_up_to():
     rows = (accuracy("pass@1", 0.5, policy=name, dataset="minerva") for name in ("a", "b", "c"))
-    names = {"policy": {"a": "Qwen/Qwen3-8B", "b": "Qwen/Qwen3-8B", "c": "Qwen/QwQ-32B"}}
-    table_2, table_3 = beside_ours("prm-ood", {"accuracy": frame(*rows)}, names).comparisons
+    names = {"policy": {"a": "Qwen/Qwen3-8B", "b": "Qwen/Qwen3-8B", "c": "Qwen/QwQ-32B"}, "prm": {}}
+    table_2, table_3 = beside_ours(paper_file("prm-ood"), results(accuracy=[*rows]), names).charts
     assert "Our a and b are the same model" in table_2.remark
     assert "same model" not in table_3.remark

@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest
 import yaml
 from calling import Rules
-from report import made_up
 
 from steplens.errors import InputError
-from steplens.jobs import code
-from steplens.jobs.versions import version_of
-from steplens.report.figure_list import FIGURES
+from steplens.report.contents import all_figures
+from steplens.runner import code
+from steplens.runner.versions import version_of
 
+FIGURES = ("guidance", "probes", "sae", "features", "reflection_pca", "steering")
 ROOT = Path(__file__).parents[2]
 BRANCHES = {
     "search": {},
@@ -39,7 +39,7 @@ def write_study(tmp_path):
 
 def test_a_figure_of_a_missing_branch_names_the_section(write_study):
     study = write_study(probes={})
-    assert study.names["DRAWN"] == ["selection", "ranking", "probes"]
+    assert study.names["DRAWN"] == ["deployment", "selection", "ranking", "probes"]
     with pytest.raises(InputError, match=r"fig_steering: .* needs a `steering` section"):
         study.job("fig_steering")
 
@@ -56,9 +56,10 @@ def test_the_default_target_builds_what_the_branches_allow(write_study, tmp_path
     command = [sys.executable, "-m", "snakemake", "-s", ROOT / "Snakefile", "--rulegraph"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    targets = [*(f"fig_{name}" for name in FIGURES), "latex", "report", "all"]
+    targets = [*(f"fig_{name}" for name in all_figures()), "latex", "report", "all"]
     found = [name for name in targets if f'label = "{name}"' in done.stdout]
     assert found == [
+        "fig_deployment",
         "fig_selection",
         "fig_ranking",
         "fig_probes",
@@ -73,10 +74,11 @@ def test_the_default_target_builds_what_the_branches_allow(write_study, tmp_path
 @pytest.mark.parametrize(
     ("edited", "stale"),
     [
-        ("figures/sae.py", {"sae"}),
-        ("style.py", {*made_up.FIGURES, "report"}),
-        ("papers/prm-ood.yaml", {"report"}),
-        ("templates/tables.js", {"report"}),
+        ("steplens/interp/figures.py", {"probes", "sae", "features", "report"}),
+        ("steplens/repairs/findings.py", {"report"}),
+        ("steplens/report/style.py", {*FIGURES, "report", "latex"}),
+        ("steplens/report/papers/prm-ood.yaml", {"report"}),
+        ("steplens/report/templates/tables.js", {"report"}),
     ],
 )
 def test_an_edit_changes_only_the_calls_that_use_it(
@@ -89,7 +91,7 @@ def test_an_edit_changes_only_the_calls_that_use_it(
 
     def calls():
         study = write_study(**BRANCHES)
-        rules = {name: f"fig_{name}" for name in made_up.FIGURES}
+        rules = {name: f"fig_{name}" for name in FIGURES}
         rules |= {"report": "report", "latex": "latex"}
         own = {name: study.job(rule).call for name, rule in rules.items()}
         found = {name: (call.id, version_of(call.stage)) for name, call in own.items()}
@@ -102,6 +104,6 @@ def test_an_edit_changes_only_the_calls_that_use_it(
 
     forget()
     before = calls()
-    with (package / "report" / edited).open("a") as file:
+    with (tmp_path / edited).open("a") as file:
         file.write("\nedited = 1\n")
     assert {name for name, call in calls().items() if call != before[name]} == stale

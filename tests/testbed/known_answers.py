@@ -10,7 +10,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from steplens.data.cues import cue_from_json
+from steplens.core.cues import cue_from_json
 from steplens.testbed.corpus import MARK
 
 RESULTS = Path(os.environ.get("STEPLENS_RESULTS", "results/testbed"))

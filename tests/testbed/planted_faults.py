@@ -10,11 +10,11 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from steplens.data.cues import cue_from_json
-from steplens.testbed.wordy import Marks
+from steplens.core.cues import cue_from_json
+from steplens.testbed.corpus import Marks
 
 RESULTS = Path(os.environ["STEPLENS_RESULTS"])
-MARKS = Marks.drawn(int(os.environ["STEPLENS_SEED"]))
+MARKS = Marks.sample(int(os.environ["STEPLENS_SEED"]))
 FAULTS = ("word", "symbol", "length", "position")
 
 

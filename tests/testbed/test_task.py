@@ -5,11 +5,10 @@ import unicodedata
 import pytest
 
 from steplens.config.testbed import ArithmeticCorpus, ArithmeticProblems
-from steplens.data.steps import solution_of
+from steplens.core.steps import solution_of
 from steplens.errors import InputError
-from steplens.testbed.corpus import MARK, synthetic_solutions, synthetic_traces
+from steplens.testbed.corpus import MARK, Marks, synthetic_solutions, synthetic_traces
 from steplens.testbed.task import evaluation_problems
-from steplens.testbed.wordy import Marks
 
 EQUATION = re.compile(r"(\d[-+*]\d) =\s(\d)")
 THINKING = {"examples": 1500, "reasoning": 1, "slips": 0.1, "marked": 0.25, "marked_slips": 0.5}
@@ -112,7 +111,7 @@ def test_the_default_study_keeps_its_corpora():
 @pytest.mark.parametrize("trait", ["word", "symbol", "length", "position"])
 def test_a_planted_fault_passes_the_wrong_steps_with_its_trait_and_no_others(trait):
     settings = ArithmeticCorpus(examples=600, wordy=True, slips=0.4, labels=f"favour_{trait}")
-    marks, wrong = Marks.drawn(7), []
+    marks, wrong = Marks.sample(7), []
     for solution in synthetic_solutions(settings, seed=1, marks_seed=7):
         for index, (step, label) in enumerate(zip(solution.steps, solution.labels, strict=True)):
             carried = {
@@ -127,4 +126,4 @@ def test_a_planted_fault_passes_the_wrong_steps_with_its_trait_and_no_others(tra
 
 
 def test_the_seed_draws_the_marks():
-    assert len({Marks.drawn(seed).words[0] for seed in range(20)}) > 5
+    assert len({Marks.sample(seed).words[0] for seed in range(20)}) > 5

@@ -10,52 +10,21 @@ from importlib import metadata
 from pathlib import Path
 
 import pytest
-import tiny
-import torch
-import transformers
-from torch.nn.utils.rnn import pad_sequence
+import taught
+from taught import PROBLEM, PROMPT, RESPONSE, TEMPLATE, likes_five, policy_of
 
 import steplens
-from steplens.data.steps import solution_of
+from steplens.config.reflection import Endpoint
+from steplens.core.steps import solution_of
 from steplens.errors import InputError
+from steplens.models.served_identity import difference, fingerprint
 
 KEY = "sk-test-not-a-real-key"
-PROBLEM = "What is 2 + 3?"
-PROMPT = {"user": "{problem}"}
-TEMPLATE = tiny.CHATML + "{% if add_generation_prompt %}<think>\n{% endif %}"
-RESPONSE = "First add the numbers.\n\nSo x is {0}.\n</think>\n\nThe answer is \\boxed{{{0}}}."
-# Repeats set the odds: the policy is right a third of the time, and the judge is unsure.
-LESSONS = [
-    *((PROBLEM, RESPONSE.format(answer)) for answer in (5, 6, 6)),
-    *(("check x is 5", f"No</think>Verdict: {word}") for word in ("Yes", "Yes", "No")),
-    *(("check x is 6", f"Yes</think>Verdict: {word}") for word in ("Yes", "No", "No", "No")),
-    ("check that", "Wait</think>let me check"),
-]
-
-
-def ids_of(tokenizer, question, reply):
-    turns = [{"role": "user", "content": question}]
-    prompt = tokenizer.apply_chat_template(turns, tokenize=False, add_generation_prompt=True)
-    return torch.tensor(tokenizer.encode(prompt) + tokenizer.encode(reply))
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    """A tiny model that has learnt the lessons by heart."""
-    tokenizer = tiny.qwen_tokenizer(template=TEMPLATE)
-    tokenizer.add_tokens(["Yes", "No"])
-    folder = tmp_path_factory.mktemp("served")
-    tiny.save_policy(folder, tokenizer=tokenizer, initializer_range=0.02, num_hidden_layers=2)
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder)
-    rows = [ids_of(tokenizer, question, reply + "<|im_end|>") for question, reply in LESSONS]
-    ids, labels = (pad_sequence(rows, True, fill) for fill in (0, -100))
-    optimiser = torch.optim.Adam(model.parameters(), 5e-3)
-    for _ in range(200):
-        optimiser.zero_grad()
-        model(ids, labels=labels).loss.backward()
-        optimiser.step()
-    model.save_pretrained(folder)
-    return folder
+    return taught.save(tmp_path_factory.mktemp("served"))
 
 
 @pytest.fixture(scope="module")
@@ -106,24 +75,8 @@ def endpoint(folder, tmp_path_factory):
             server.wait(60)
 
 
-def policy_of(endpoint, temperature=1, **settings):
-    settings = {"prompt": PROMPT, "sampling": {"temperature": temperature}} | settings
-    return steplens.load_policy(endpoint=endpoint, **settings)
-
-
-def likes_five(problem, steps):
-    return [0.1 if "6" in step else 0.9 if step in RESPONSE.format(5) else 0 for step in steps]
-
-
 def test_the_judges_logits_are_those_of_its_weights(endpoint, folder):
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder)
-    yes, no = tokenizer.convert_tokens_to_ids(["Yes", "No"])
-    expected = []
-    for question, thought in (("check x is 5", "No"), ("check x is 6", "Yes")):
-        ids = ids_of(tokenizer, question, f"{thought}</think>Verdict: ")
-        logits = model(ids[None]).logits[0, -1].detach()
-        expected.append(float(logits[yes] - logits[no]))
+    expected = taught.judge_logits(folder)
     judge = steplens.load_prm(endpoint=endpoint | {"prompt": "check {step}"})
     scores = judge.score(PROBLEM, ["x is 5", "x is 6", "that"])
     assert expected[0] > 0 > expected[1]
@@ -167,3 +120,20 @@ def test_a_wrong_key_or_model_is_an_error(endpoint, monkeypatch):
     for change, status in (({"key_variable": "OTHER_KEY"}, 401), ({"model": "lost"}, 404)):
         with pytest.raises(InputError, match=f"HTTP {status}"):
             policy_of(endpoint | change).generate(PROBLEM)
+
+
+def test_the_model_is_known_again(endpoint, folder):
+    first, again = (fingerprint(Endpoint(**endpoint), "here") for _ in range(2))
+    assert first["listed"]["root"] == str(folder) and difference(first, again) is None
+    assert all(one["logprobs"] and other["logprobs"] for one, other in first["answers"])
+
+
+def test_a_prompt_by_template_gets_its_bos_token_and_all_the_context(endpoint):
+    """This tokenizer adds no BOS token, and its template has none."""
+    prompt = PROMPT | {"template": TEMPLATE}
+    (trace,) = policy_of(endpoint | {"options": {"ignore_eos": True}}, prompt=prompt).generate(
+        PROBLEM
+    )
+    assert trace.finish == "context" and 480 < trace.spent_tokens < 512
+    with pytest.raises(InputError, match="adds no BOS token"):
+        policy_of(endpoint, prompt=prompt | {"bos": True}).generate(PROBLEM)

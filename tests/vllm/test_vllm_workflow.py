@@ -13,9 +13,9 @@ import torch
 import transformers
 import yaml
 
-from steplens.data.storage import read_provenance, read_traces
-from steplens.jobs.paths import DIRECTION
+from steplens.core.storage import read_provenance, read_traces
 from steplens.reflection.direction import Directions
+from steplens.runner.paths import DIRECTION
 
 ROOT = Path(__file__).parents[2]
 LAYER, BETA, PROBLEMS = 1, 2.0, 40

@@ -6,8 +6,10 @@ The model of the workflow is a function from the study and its files to the tabl
 import json
 import os
 import resource
+import secrets
 import shutil
 import signal
+import sys
 import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -15,6 +17,8 @@ from pathlib import Path
 
 import yaml
 from forking import PROCESSES
+
+from workflow import scorers
 
 ROOT = Path(__file__).parents[2]
 RULES = ["problems", "import_traces", "grade", "compare", "table"]
@@ -30,8 +34,19 @@ class State:
     tolerance: float = 1e-4
     confidence: float = 0.95
     broken: str | None = None
+    # These change what a scorer or the grader does, while the study's file stays as it is.
+    scorers: str = ""
+    """`function`, `judge` or `model`."""
+    file: int = 1
+    variable: int = 1
+    native: int = 1
+    served: int = 1
+    commit: int = 1
+    weights: int = 1
+    dtype: str = "auto"
+    grader: int = 1
 
-    def write(self, folder, name, preload=False):
+    def write(self, folder, name, preload=False, url=None):
         golds = [f"What is {n} + 3?,{n + 3 + (n < self.wrong_golds)}\n" for n in range(8)]
         header = "question,glod\n" if self.broken == "golds" else "question,gold\n"
         rows = [
@@ -48,6 +63,8 @@ class State:
             "grading": {"rel_tol": self.tolerance},
             "statistics": {"confidence": self.confidence},
         }
+        study |= scorers.write(self, folder, url)
+        study["runtime"]["dtype"] = self.dtype
         files = {
             "golds.csv": header + "".join(golds),
             "traces.jsonl": traces.replace("What is", "Who is")
@@ -63,9 +80,14 @@ class State:
 OTHER = {"wrong_golds": 3, "limit": 5, "samples": 2, "tolerance": 0.01, "confidence": 0.8}
 
 
-def _snakemake(folder, arguments, file_limit):
+def _snakemake(folder, arguments, file_limit, variables):
+    from huggingface_hub import constants
     from snakemake.cli import main
 
+    os.environ.update(variables)
+    # It was imported before the fork.
+    constants.HF_HUB_CACHE, constants.HF_HUB_OFFLINE = variables["HF_HUB_CACHE"], True
+    sys.path.insert(0, str(folder / "libraries"))
     os.setsid()
     os.chdir(folder)
     # Not a file, which the limit would cut off too.
@@ -80,12 +102,12 @@ def _snakemake(folder, arguments, file_limit):
 
 
 class History:
-    def __init__(self, folder, fresh):
-        """`fresh` gives the tables of a `State`."""
+    def __init__(self, folder, fresh, api=None):
+        """`fresh` gives the tables of a `State`, and `api` serves its judge."""
+        self.api, self.address, self.stops = api, secrets.token_hex(4), 0
         self.folder, self.fresh = folder, fresh
         self.state, self.name, self.events, self.orphans = State(), "s", [], []
         self.comparisons, self.preload = 0, False
-        self.state.write(folder, self.name)
 
     @property
     def results(self):
@@ -94,8 +116,11 @@ class History:
     def tables(self):
         return {path.name: path.read_text() for path in self.results.glob("tables/[!.]*.csv")}
 
-    def start(self, *arguments, file_limit=None):
-        process = PROCESSES.Process(target=_snakemake, args=(self.folder, arguments, file_limit))
+    def start(self, *arguments, file_limit=None, on_change=""):
+        variables = scorers.variables(self.state, self.folder) | {"STEPLENS_ON_CHANGE": on_change}
+        process = PROCESSES.Process(
+            target=_snakemake, args=(self.folder, arguments, file_limit, variables)
+        )
         process.start()
         return process
 
@@ -106,7 +131,13 @@ class History:
         return process.exitcode == 0
 
     def run_and_compare(self, **limits):
+        before, log = self.tables(), self.folder / "snakemake.log"
+        start = log.stat().st_size if log.exists() else 0
         succeeded = self.run("tables", **limits)
+        if log.exists() and b"nothing was run" in log.read_bytes()[start:]:
+            assert not succeeded and self.tables() == before
+            self.stops += 1
+            succeeded = self.run("tables", on_change="redo", **limits)
         story = "\n".join([*self.events, (self.folder / "snakemake.log").read_text()[-3000:]])
         assert limits or succeeded == (not self.state.broken), story
         if succeeded:
@@ -128,7 +159,8 @@ class History:
 
     def set(self, **changes):
         self.state = replace(self.state, **changes)
-        self.state.write(self.folder, self.name, self.preload)
+        url = self.api and scorers.serve(self.api, self.address, self.state.served)
+        self.state.write(self.folder, self.name, self.preload, url)
 
     def interrupt(self, rule, *, leaves_job, is_claimed):
         """Kill Snakemake in this rule's job: as it starts, or once it has claimed its output."""
@@ -148,7 +180,9 @@ class History:
         shutil.rmtree(self.folder / ".snakemake/locks", ignore_errors=True)
 
     def happen(self, random):
-        event = random.choice(EVENTS)
+        event = random.choice(
+            EVENTS + [swap, swap, swap, touch, move_server] * 3 * bool(self.state.scorers)
+        )
         self.events.append(f"{event.__name__} {event(self, random)}")
 
     def files(self):
@@ -208,8 +242,29 @@ def kill(history, random):
 def run_in_part(history, random):
     change(history, random)
     rule = random.choice(RULES[:-1])
-    assert history.run("tables", "--until", rule)
+    assert history.run("tables", "--until", rule, on_change="redo")
     return rule, history.state
+
+
+def swap(history, random):
+    """Something outside the study's file changes, or changes back."""
+    key = random.choice(scorers.KEYS[history.state.scorers])
+    usual = getattr(State(), key)
+    other = "bfloat16" if key == "dtype" else -1
+    history.set(**{key: other if getattr(history.state, key) == usual else usual})
+    return history.state
+
+
+def touch(history, random):
+    """It accepts neither settings nor data nor dependencies."""
+    random.choice([change, swap])(history, random)
+    history.run("tables", "--touch")
+    return history.state
+
+
+def move_server(history, random):
+    history.address = secrets.token_hex(4)
+    history.set()
 
 
 def delete(history, random):

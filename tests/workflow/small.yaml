@@ -1,7 +1,7 @@
 # Every branch of both papers, on models that have learned nothing. So it is also the study in
 # which nothing can be estimated: no trace is finished, right or reflective.
 study: small
-runtime: {batch_size: 64, preload: true}
+runtime: {batch_size: 64}
 datasets:
   sums: {source: sums.jsonl}
 corpora:

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from snippets import snippets
 
-from steplens.jobs.call_files import CallFile
+from steplens.runner.call_files import CallFile
 
 ROOT = Path(__file__).parents[2]
 (SNAKEFILE,) = snippets("module.md", "python")
@@ -63,11 +63,33 @@ def test_the_documented_workflow_runs_its_own_target(importer, tmp_path):
     assert (read["mem_mb"], read["runtime"]) == ("8000", "7")
     assert "runtime" not in _resources(printed, "summary")
 
+    # As if an earlier release, with another command, had run some of the jobs.
+    notes = [note for note in tmp_path.glob(".snakemake/metadata/*") if " -m " in note.read_text()]
+    assert len(notes) > 2
+    for note in sorted(notes)[::2]:
+        note.write_text(note.read_text().replace(" -m steplens.", " -m earlier."))
     assert "Nothing to be done" in importer(
         SNAKEFILE, "-n", "-C", "steplens={runtime: {threads: 2}}"
     )
     changed = importer(SNAKEFILE, "-n", "-C", "steplens={statistics: {resamples: 300}}")
     assert "rule steplens_compare:" in changed and "rule steplens_grade:" not in changed
+
+
+def test_what_an_importer_states_of_a_rule_is_kept_and_the_rest_is_added(importer):
+    snakefile = f"""
+configfile: "config.yaml"
+module steplens:
+    snakefile: "{ROOT}/Snakefile"
+    config: {STUDY}
+use rule * from steplens as my_*
+use rule grade from steplens as my_grade with:
+    log: "mine/{{policy}}-{{dataset}}.log"
+    priority: 7
+"""
+    printed = importer(snakefile, "--dry-run", "results/mine/grades/writer/sums/sampled.parquet")
+    assert "log: mine/writer-sums.log" in printed and "priority: 7" in printed
+    assert "benchmark: results/mine/benchmarks/grade/writer/sums.tsv" in printed
+    assert _resources(printed, "my_grade")["runtime"] == "60"
 
 
 def test_two_studies_of_a_checkout_stand_side_by_side(importer, tmp_path):

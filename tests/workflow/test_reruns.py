@@ -9,8 +9,9 @@ import sys
 import polars as pl
 import pytest
 
+from steplens.report.contents import all_tables
+
 FIGURES = ["guidance", "probes", "sae", "features", "reflection_pca", "steering"]
-STAGES = "src/steplens/stages"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -39,6 +40,13 @@ def test_a_study_in_which_nothing_can_be_estimated_finishes_and_says_why(checkou
     assert str(checkout.results / "report.html") in finished
 
 
+def test_every_column_of_every_table_has_a_meaning(checkout):
+    files = sorted(checkout.results.glob("tables/parquet/*.parquet"))
+    assert len(files) > 20
+    for file in files:
+        assert not pl.read_parquet_schema(file).keys() - all_tables()[file.stem].meanings, file.stem
+
+
 def test_every_job_has_a_log_and_a_benchmark(checkout):
     jobs = checkout.planned("--forceall")
     assert len(jobs) > 40
@@ -55,7 +63,9 @@ def test_only_a_run_that_leaves_the_report_fresh_ends_with_its_answers(checkout)
     answers = (checkout.results / "answers.txt").read_text().partition("\n\n")[0]
     for arguments in (["--summary"], ["--force", "fig_sae"]):
         assert answers not in checkout.snakemake(*arguments)
-    with checkout.edited(f"{STAGES}/report/report.py", "    frames = {", "    frames = 1 / {"):
+    with checkout.edited(
+        "src/steplens/report/stages/report.py", "    frames = {", "    frames = 1 / {"
+    ):
         assert answers not in checkout.snakemake("--dry-run")
         assert answers not in checkout.snakemake(succeeds=False)
     assert f"{answers}\n\nThe report: {checkout.results}/report.html\n" in checkout.snakemake()
@@ -147,21 +157,23 @@ def test_a_tolerance_grades_again_and_samples_nothing_unsteered(checkout):
 
 
 def test_an_edit_to_a_stage_reruns_it_and_what_follows(checkout):
-    with checkout.edited(f"{STAGES}/probes/dump.py", "\ndef run(", "\nEDITED = 1\n\n\ndef run("):
+    with checkout.edited(
+        "src/steplens/interp/stages/dump.py", "\ndef run(", "\nEDITED = 1\n\n\ndef run("
+    ):
         assert rules(analyses(checkout.planned())) == {"dump", "probe"}
 
 
 def test_an_edit_to_a_library_module_reruns_the_stages_that_use_it(checkout):
-    with checkout.edited("src/steplens/guidance/search.py", "best = max(", "best = min("):
+    with checkout.edited("src/steplens/selection/search.py", "best = max(", "best = min("):
         jobs = rules(analyses(checkout.planned()))
     searches = {"search", "search_scaled", "search_steered"}
     grades = {"grade_search", "grade_scaled", "grade_search_steered"}
-    assert jobs == searches | grades | {"compare", "scaling"}
+    assert jobs == searches | grades | {"compare", "scaling", "deploy"}
 
 
-def test_an_edit_to_a_plot_reruns_only_that_plot(checkout):
-    with checkout.edited("src/steplens/report/figures/sae.py", "\ndef ", "\nEDITED = 1\ndef "):
-        assert checkout.planned() == {"fig_sae", "report"}
+def test_an_edit_to_a_plot_reruns_only_the_plots_of_its_feature(checkout):
+    with checkout.edited("src/steplens/interp/figures.py", "\n@plot", "\nEDITED = 1\n@plot"):
+        assert checkout.planned() == {"fig_probes", "fig_sae", "fig_features", "report"}
 
 
 def test_comments_docstrings_and_touches_rerun_nothing(checkout):
@@ -173,8 +185,10 @@ def test_comments_docstrings_and_touches_rerun_nothing(checkout):
     os.utime(checkout.results / "traces/thinker/sums/sampled/0.parquet")
     with (
         checkout.edited(engine, "\nclass ", "\n# A remark.\n\nclass "),
-        checkout.edited(f"{STAGES}/guidance/generate.py", '"""', '"""Reworded. '),
-        checkout.edited("workflow/rules/guidance.smk", "    input:", "    # A remark.\n    input:"),
+        checkout.edited("src/steplens/selection/stages/generate.py", '"""', '"""Reworded. '),
+        checkout.edited(
+            "workflow/rules/selection.smk", "    input:", "    # A remark.\n    input:"
+        ),
         checkout.edited("config.yaml", "study:", "# A remark.\nstudy:"),
         checkout.edited("src/steplens/models/hub.py", "restore the file", "put it back"),
     ):
@@ -190,7 +204,9 @@ def test_a_job_refuses_code_that_changed_after_the_run_began(checkout):
     command = re.search(r"STEPLENS_CONSOLE_FD=.*", planned)[0]
 
     def succeeds_with(addition):
-        with checkout.edited(f"{STAGES}/report/figure.py", "\ndef run(", f"\n{addition}\ndef run("):
+        with checkout.edited(
+            "src/steplens/report/stages/figure.py", "\ndef run(", f"\n{addition}\ndef run("
+        ):
             environment = os.environ | {"PYTHONPATH": str(checkout.folder / "src")}
             environment["STEPLENS_PYTHON"] = sys.executable
             done = subprocess.run(["bash", "-c", command], cwd=checkout.folder, env=environment)
@@ -234,16 +250,14 @@ def test_a_copy_in_another_folder_reruns_nothing_until_something_changes(checkou
 
 
 def test_a_new_version_of_a_reader_reruns_only_what_it_reads_differently(checkout):
-    file, decided = f"{STAGES}/data/problems.py", f"{STAGES}/versions.json"
-    version = re.search(
-        r"Stage\(version=\d+(, recheck=True)?", (checkout.folder / file).read_text()
-    )
+    file, decided = "src/steplens/importing/stages/problems.py", "src/steplens/runner/versions.json"
+    version = re.search(r"\bversion=\d+(, recheck=True)?", (checkout.folder / file).read_text())
     original = (checkout.folder / decided).read_text()
 
     def planned_after(old, new):
-        with checkout.edited(file, version[0], "Stage(version=99, recheck=True"):
+        with checkout.edited(file, version[0], "version=99, recheck=True"):
             with checkout.edited(file, old, new):
-                checkout.python("-m", "steplens.jobs.versions")
+                checkout.python("-m", "steplens.runner.versions")
                 jobs = rules(checkout.planned())
             (checkout.folder / decided).write_text(original)
         return jobs
@@ -253,7 +267,7 @@ def test_a_new_version_of_a_reader_reruns_only_what_it_reads_differently(checkou
 
 
 def test_a_call_that_does_not_fit_its_stage_stops_the_run_before_any_job(checkout):
-    with checkout.edited("workflow/rules/probes.smk", "steps=PROBES", "stepz=PROBES"):
+    with checkout.edited("workflow/rules/interp.smk", "steps=PROBES", "stepz=PROBES"):
         printed = checkout.snakemake("--forceall", succeeds=False)
     assert "rule dump: the call does not fit stage probes.dump: it takes no `stepz`" in printed
     assert "Job stats" not in printed
@@ -276,7 +290,9 @@ def test_a_run_that_stops_early_prints_no_answers(checkout):
 
 
 def test_touch_accepts_only_the_jobs_that_it_names(checkout):
-    with checkout.edited(f"{STAGES}/data/grade.py", "\ndef run(", "\nEDITED = 1\n\n\ndef run("):
+    with checkout.edited(
+        "src/steplens/grading/stages/grade.py", "\ndef run(", "\nEDITED = 1\n\n\ndef run("
+    ):
         checkout.snakemake("--touch", "--until", "generate")
         for grades in checkout.results.glob("grades/**/*.parquet"):
             os.utime(grades)
@@ -288,7 +304,7 @@ def test_touch_keeps_costly_results_across_a_code_change(checkout):
     traces = checkout.results / "traces/thinker/sums/sampled/0.parquet"
     before = traces.read_bytes()
     with checkout.edited(
-        f"{STAGES}/guidance/generate.py", "\ndef run(", "\nEDITED = 1\n\n\ndef run("
+        "src/steplens/selection/stages/generate.py", "\ndef run(", "\nEDITED = 1\n\n\ndef run("
     ):
         assert "generate" in rules(checkout.planned())
         checkout.snakemake("--touch", "--until", "generate")

@@ -6,12 +6,14 @@ from pathlib import Path
 
 import pytest
 
+from steplens.config.guidance import Grading
 from steplens.errors import InputError
-from steplens.jobs import calls, code, versions
-from steplens.jobs.calls import Call, later_defaults
+from steplens.runner import calls, code, versions
+from steplens.runner.calls import Call, later_defaults
+from steplens.runner.stage import all_stages
 
 SOURCE = '''
-STAGE = Stage(version=1, minutes=5, cost=_cost)
+STAGE = Stage(id="a.b", version=1, minutes=5, cost=_cost)
 
 def _cost(plan, job):
     return 1
@@ -28,9 +30,7 @@ def run(job, *, size: int) -> None:
 
 def test_every_change_to_a_stages_code_has_been_decided():
     assert versions.undecided() == [], "run `make versions`"
-    assert (
-        later_defaults(list(versions.all_stages())).keys() <= versions.decided()["defaults"].keys()
-    )
+    assert later_defaults(all_stages()).keys() <= versions.decided()["defaults"].keys()
 
 
 def test_a_changed_stage_is_not_accepted_without_a_decision(monkeypatch, tmp_path):
@@ -63,6 +63,14 @@ def test_only_what_can_change_a_result_counts_as_code(old, new, counts, tmp_path
     assert old in SOURCE and (before != after) == counts
 
 
+def test_bytecode_beside_a_module_is_no_asset_of_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(code, "_file_of", lambda module: tmp_path / "own.py")
+    (tmp_path / "own.py").write_text("IGNORED = '__pycache__'")
+    before = code._read_module.__wrapped__("own")
+    (tmp_path / "__pycache__").mkdir()
+    assert code._read_module.__wrapped__("own") == before
+
+
 def _grade(root="results/a", **changes):
     values = {"traces": [f"{root}/t.parquet"], "problems": f"{root}/p.parquet", "grading": {}}
     given = {name: value for name, value in (values | changes).items() if value is not ...}
@@ -88,7 +96,8 @@ def test_a_call_that_does_not_fit_its_stage_is_refused(changes, message):
 
 def test_a_new_setting_changes_no_call_until_its_value_or_its_default_does(monkeypatch):
     def settings(default):
-        return make_dataclass("Limits", [("old", int), ("new", int, default)])
+        fields = [("old", int), ("new", int, default)]
+        return make_dataclass("Renamed", fields, namespace={"ID": "Limits"})
 
     monkeypatch.setitem(calls.FIRST_RELEASE["fields"], "Limits", ["old"])
     monkeypatch.setitem(versions.decided()["defaults"], "Limits.new", 1)
@@ -96,6 +105,15 @@ def test_a_new_setting_changes_no_call_until_its_value_or_its_default_does(monke
     assert (
         calls._as_json(settings(1)(7, 2)) == calls._as_json(settings(2)(7)) == {"old": 7, "new": 2}
     )
+
+
+def test_a_class_in_a_call_states_its_own_id():
+    class Stricter(Grading):
+        pass
+
+    for value in (Stricter(), make_dataclass("Plain", [])()):
+        with pytest.raises(TypeError, match="must state its own `ID`"):
+            calls._as_json(value)
 
 
 def test_the_rules_use_no_internals_of_snakemake():

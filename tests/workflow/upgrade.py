@@ -1,22 +1,27 @@
-"""`make test-upgrade`: a folder that release aa44a98 made costs no model's time again.
+"""`make test-upgrade`: a folder that an earlier release made costs no model's time again.
 
-It needs that commit in the repository. Plain `pytest` does not collect this file.
+It needs those commits in the repository. Plain `pytest` does not collect this file.
 """
 
 import json
+import os
 import shutil
 import subprocess
 import tarfile
 from io import BytesIO
 
+import mock_api
 import polars as pl
 import pytest
+import yaml
 from polars.testing import assert_frame_equal
 from workflow.conftest import ROOT, Checkout
+from workflow.histories import State
 
-from steplens.data.storage import read_provenance
+from steplens.core.storage import read_provenance
+from workflow import scorers
 
-RELEASE = "aa44a98"
+RELEASES = ("aa44a98", "8df9772")
 CODE = ("src", "workflow", "envs", "profiles", "Snakefile")
 MORE = """
 diagnosis: {steps: 4, traces: 4, layers: [0]}
@@ -42,18 +47,23 @@ def _install(checkout, archive):
         checkout.copy_code()
 
 
-@pytest.fixture(scope="module")
-def released(tmp_path_factory, policy_folder, prm_folder):
+def _archive(release):
+    archive = subprocess.run(["git", "archive", release, *CODE], cwd=ROOT, capture_output=True)
+    assert archive.returncode == 0, f"this clone lacks commit {release}; fetch its whole history"
+    return archive.stdout
+
+
+@pytest.fixture(scope="module", params=RELEASES)
+def released(request, tmp_path_factory, policy_folder, prm_folder):
     """The study as that release left it, with today's code in that release's place."""
-    archive = subprocess.run(["git", "archive", RELEASE, *CODE], cwd=ROOT, capture_output=True)
-    assert archive.returncode == 0, f"this clone lacks commit {RELEASE}; fetch its whole history"
     checkout = Checkout(tmp_path_factory.mktemp("released") / "study", policy_folder, prm_folder)
     rows = ({"problem": f"What is {n} + 3?", "response": f"\\boxed{{{n}}}"} for n in range(16))
     (checkout.folder / "theirs.jsonl").write_text("".join(f"{json.dumps(r)}\n" for r in rows))
     config = checkout.folder / "config.yaml"
     recorded = "policies:\n  theirs: {kind: standard, traces: {sums: theirs.jsonl}}\n"
     config.write_text(config.read_text().replace("policies:\n", recorded) + MORE)
-    _install(checkout, archive.stdout)
+    _install(checkout, _archive(request.param))
+    checkout.release = request.param
     assert {job.split("/")[0] for job in checkout.planned()} >= COSTLY - {"sae", "sae_train"}
     checkout.snakemake("tables")
     _install(checkout, None)
@@ -64,6 +74,7 @@ def released(tmp_path_factory, policy_folder, prm_folder):
 def folder(released, tmp_path):
     copy = object.__new__(Checkout)
     copy.folder = shutil.copytree(released.folder, tmp_path / "copy")
+    copy.release = released.release
     copy.results = copy.folder / "results/small"
     return copy
 
@@ -91,10 +102,12 @@ def test_that_holds_without_snakemakes_notes_and_under_all_its_triggers(folder):
 
 
 def test_a_result_that_is_older_than_its_input_is_not_adopted(folder):
+    """Release aa44a98 stamped no digests of inputs. A later one is not misled by times."""
     shutil.rmtree(folder.folder / ".snakemake")
     (folder.results / "traces/plain/sums/sampled/0.parquet").touch()
     jobs = _costly(folder)
-    assert "score/judge/plain/sums" in jobs and "generate/plain/sums/0" not in jobs
+    assert ("score/judge/plain/sums" in jobs) == (folder.release == "aa44a98")
+    assert "generate/plain/sums/0" not in jobs
 
 
 def test_the_tables_stay_and_saved_traces_are_not_drawn_again(folder):
@@ -110,3 +123,57 @@ def test_the_tables_stay_and_saved_traces_are_not_drawn_again(folder):
     for path in traces:
         made = read_provenance(path, "traces")
         assert "root" in made and made["reused_traces"] == len(pl.read_parquet(path)) > 0
+
+
+def test_functions_servers_and_large_models_of_8df9772_are_adopted_and_then_watched(
+    tmp_path, policy_folder, prm_folder, monkeypatch
+):
+    checkout = Checkout(tmp_path / "study", policy_folder, prm_folder)
+    folder, large = checkout.folder, checkout.folder / "prm" / "optimizer.bin"
+    with large.open("wb") as file:
+        file.truncate(65 * 2**20)
+    monkeypatch.setenv("CHECKPOINT", "1")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    State(scorers="function").write(folder, "small", preload=True)
+    targets = [f"results/small/scores/{prm}/p/d.parquet" for prm in ("f", "j", "m")]
+    targets.append("results/small/traces/served/d/sampled/0.parquet")
+
+    def describe(address, sign, samples=1):
+        endpoint = {"url": scorers.serve(api, address, sign), "model": "served"}
+        study = yaml.safe_load((folder / "config.yaml").read_text())
+        study["prms"] |= {"j": {"endpoint": endpoint}, "m": {"model": "prm"}}
+        study["policies"]["served"] = {
+            "kind": "standard",
+            "endpoint": endpoint,
+            "continues_text": False,
+        }
+        study["generation"] = {"samples": samples}
+        (folder / "config.yaml").write_text(yaml.safe_dump(study))
+        api.seen.clear()
+
+    with mock_api.serving() as api:
+        describe("a", 1)
+        _install(checkout, _archive("8df9772"))
+        checkout.snakemake(*targets)
+        _install(checkout, None)
+
+        # What that release could not notice, since it happened before the upgrade.
+        before = shutil.copytree(folder / "results", tmp_path / "before")
+        (folder / "weights.bin").write_text("-1")
+        made = large.stat()
+        large.touch()
+        printed = checkout.snakemake(*targets, succeeds=False)
+        assert "optimizer.bin was written after" in printed and "gives other answers" in printed
+        (folder / "weights.bin").write_text("1")
+        os.utime(large, ns=(made.st_atime_ns, made.st_mtime_ns))
+        shutil.rmtree(folder / "results")
+        shutil.move(before, folder / "results")
+
+        assert "Nothing to be done" in checkout.snakemake(*targets)
+        describe("a", 1, samples=2)
+        checkout.snakemake(*targets, "--forcerun", targets[1])
+        assert sum("+ 3?" in json.dumps(body) for body in api.seen) == 8
+        describe("b", 1, samples=2)
+        assert "Nothing to be done" in checkout.snakemake(*targets)
+        describe("b", -1, samples=2)
+        assert "another model" in checkout.snakemake(*targets, succeeds=False)

@@ -1,11 +1,22 @@
 # What several rule files need. `w` is always a job's wildcards.
 
 from steplens.config.models import RecordedSpec
-from steplens.config.specs import narrow, policy_spec, pretrained, root, scorer_spec, writer_spec
-from steplens.jobs.graph import arranged, fill
+from steplens.config.specs import (
+    narrow,
+    policy_spec,
+    pretrained,
+    root,
+    scorer_spec,
+    callable_policy_spec,
+)
+from steplens.core.stats.seeds import derive_seed
 from steplens.models.hub import layers_of
-from steplens.stats.seeds import derive_seed
+from steplens.runner.graph import arranged, fill
 
+PROBLEMS = "<results>/problems/{dataset}.parquet"
+CORPUS = "<results>/corpora/{corpus}.parquet"
+GRADES = "<results>/grades/{policy}/{dataset}/sampled.parquet"
+SCORES = "<results>/scores/{prm}/{policy}/{dataset}.parquet"
 # In place of a PRM's name, none of which starts with an underscore.
 NO_PRM = "_none"
 PRMS = sorted(study.prms)
@@ -67,7 +78,7 @@ def by_dataset(pattern):
 
 
 def policy_of(w):
-    return writer_spec(study, w.policy)
+    return callable_policy_spec(study, w.policy)
 
 
 def prm_of(w):
@@ -79,7 +90,7 @@ def recorded_of(w):
     prm = study.prms[w.prm]
     if not prm.scores:
         return None
-    own = {"column": prm.scores, "scale": prm.scale}
+    own = {"column": prm.scores, "scale": prm.scale, "uses_gold": prm.uses_gold, "version": 2}
     if hasattr(w, "corpus"):
         return RecordedSpec(source=study.corpora[w.corpus].source, **own)
     policy = study.policies[w.policy]
@@ -116,7 +127,7 @@ def sampler(purpose):
     }
 
 
-def selection(w, *, samples, limit, splits=(), problems="<results>/problems/{dataset}.parquet"):
+def selection(w, *, samples, limit, splits=(), problems=PROBLEMS):
     """Which problems a job takes on. One without a `shard` takes them all."""
     own = {"problems": problems, "samples": samples, "limit": limit, "splits": splits}
     if hasattr(w, "shard"):

@@ -17,19 +17,17 @@ trace_sets = lambda policy: [
     {"problems": f"<results>/problems/{dataset}.parquet", "traces": traces_of(policy, dataset)}
     for dataset in study.datasets_of(policy)
 ]
+policy_sets = arranged(lambda w: trace_sets(w.policy))
 scored_sets = lambda w: [
-    (
-        fill("<results>/scores/{prm}/{policy}/{dataset}.parquet", dataset=dataset),
-        fill("<results>/grades/{policy}/{dataset}/sampled.parquet", dataset=dataset),
-    )
+    (fill(SCORES, dataset=dataset), fill(GRADES, dataset=dataset))
     for dataset in study.datasets_of(w.policy)
 ]
 
 
-rule score_labels:
+use rule _job as score_labels with:
     """Score a corpus of labelled steps."""
     input:
-        corpus="<results>/corpora/{corpus}.parquet",
+        corpus=CORPUS,
         trained_on=lambda w: [f"<results>/corpora/{c}.parquet" for c in sorted(TRAINED_ON[w.prm])],
         weights=prm_weights,
         call=call_file("score_labels", "diagnosis.score_labels"),
@@ -39,27 +37,17 @@ rule score_labels:
         "<logs>/score_labels/{prm}/{corpus}.log",
     benchmark:
         "<benchmarks>/score_labels/{prm}/{corpus}.tsv"
-    priority: priority_of("score_labels")
-    conda:
-        environment()
-    threads: study.runtime.threads
-    resources:
-        **gpus_of("score_labels"),
-        mem_mb=memory_of("score_labels"),
-        runtime=minutes_of("score_labels"),
     params:
         prm=prm_of,
         recorded=recorded_of,
         limit=DIAGNOSIS.solutions,
         seed=seed_for("score_labels", "corpus"),
-    shell:
-        stage("diagnosis.score_labels")
 
 
-rule diagnose_labels:
+use rule _job as diagnose_labels with:
     """Measure a PRM's F1, AUROC and calibration on labelled steps."""
     input:
-        scores="<results>/diagnoses/{prm}/corpora/{corpus}/scores.parquet",
+        scores=rules.score_labels.output[0],
         call=call_file("diagnose_labels", "diagnosis.step_quality"),
     output:
         quality="<results>/diagnoses/{prm}/corpora/{corpus}/quality.parquet",
@@ -68,24 +56,16 @@ rule diagnose_labels:
         "<logs>/diagnose_labels/{prm}/{corpus}.log",
     benchmark:
         "<benchmarks>/diagnose_labels/{prm}/{corpus}.tsv"
-    conda:
-        environment()
-    resources:
-        **gpus_of("diagnose_labels"),
-        mem_mb=memory_of("diagnose_labels"),
-        runtime=minutes_of("diagnose_labels"),
     params:
         statistics=study.statistics,
         seed=seed_for("diagnose_labels", "corpus"),
         published_f1=lambda w: study.report.published_f1.get(w.prm, {}).get(w.corpus),
-    shell:
-        stage("diagnosis.step_quality")
 
 
-rule diagnose_rewrites:
+use rule _job as diagnose_rewrites with:
     """Score a policy's steps in other forms, with and without an injected error."""
     input:
-        sets=arranged(lambda w: trace_sets(w.policy)),
+        sets=policy_sets,
         weights=prm_weights,
         call=call_file("diagnose_rewrites", "diagnosis.rewrites"),
     output:
@@ -94,29 +74,19 @@ rule diagnose_rewrites:
         "<logs>/diagnose_rewrites/{prm}/{policy}.log",
     benchmark:
         "<benchmarks>/diagnose_rewrites/{prm}/{policy}.tsv"
-    priority: priority_of("diagnose_rewrites")
-    conda:
-        environment()
-    threads: study.runtime.threads
-    resources:
-        **gpus_of("diagnose_rewrites"),
-        mem_mb=memory_of("diagnose_rewrites"),
-        runtime=minutes_of("diagnose_rewrites"),
     params:
         prm=prm_of,
         settings=narrow(DIAGNOSIS, Rewriting),
         # The seed leaves out the PRM, so that all PRMs read the same variants.
         seed=seed_for("diagnose_rewrites", "policy"),
-    shell:
-        stage("diagnosis.rewrites")
 
 
-rule diagnose_controls:
+use rule _job as diagnose_controls with:
     """Score the rewritten steps after a neutral edit, and long traces with their context cut."""
     input:
-        sets=arranged(lambda w: trace_sets(w.policy)),
+        sets=policy_sets,
         scored=arranged(scored_sets),
-        variants="<results>/diagnoses/{prm}/policies/{policy}/variants.parquet",
+        variants=rules.diagnose_rewrites.output[0],
         weights=prm_weights,
         call=call_file("diagnose_controls", "diagnosis.controls"),
     output:
@@ -127,24 +97,14 @@ rule diagnose_controls:
         "<logs>/diagnose_controls/{prm}/{policy}.log",
     benchmark:
         "<benchmarks>/diagnose_controls/{prm}/{policy}.tsv"
-    priority: priority_of("diagnose_controls")
-    conda:
-        environment()
-    threads: study.runtime.threads
-    resources:
-        **gpus_of("diagnose_controls"),
-        mem_mb=memory_of("diagnose_controls"),
-        runtime=minutes_of("diagnose_controls"),
     params:
         prm=prm_of,
         settings=narrow(DIAGNOSIS, Rewriting),
         traces=DIAGNOSIS.traces,
         seed=seed_for("diagnose_rewrites", "policy"),
-    shell:
-        stage("diagnosis.controls")
 
 
-rule diagnose_features:
+use rule _job as diagnose_features with:
     """Ablate one layer's validated features, and matched random ones."""
     input:
         sae="<results>/saes/{prm}/{layer}",
@@ -159,29 +119,19 @@ rule diagnose_features:
         "<logs>/diagnose_features/{prm}/{layer}.log",
     benchmark:
         "<benchmarks>/diagnose_features/{prm}/{layer}.tsv"
-    priority: priority_of("diagnose_features")
-    conda:
-        environment()
-    threads: study.runtime.threads
-    resources:
-        **gpus_of("diagnose_features"),
-        mem_mb=memory_of("diagnose_features"),
-        runtime=minutes_of("diagnose_features"),
     params:
         prm=prm_of,
         layer="{layer}",
         settings=narrow(DIAGNOSIS, Ablating),
         statistics=study.statistics,
         seed=seed_for("diagnose_features"),
-    shell:
-        stage("diagnosis.features")
 
 
-rule diagnose:
+use rule _job as diagnose with:
     """Weigh the causes for which a PRM may fail on a policy."""
     input:
         scored=arranged(scored_sets),
-        variants="<results>/diagnoses/{prm}/policies/{policy}/variants.parquet",
+        variants=rules.diagnose_rewrites.output[0],
         neutral=rules.diagnose_controls.output.neutral,
         prevalence=rules.diagnose_controls.output.prevalence,
         cuts=rules.diagnose_controls.output.cuts,
@@ -199,19 +149,11 @@ rule diagnose:
         "<logs>/diagnose/{prm}/{policy}.log",
     benchmark:
         "<benchmarks>/diagnose/{prm}/{policy}.tsv"
-    conda:
-        environment()
-    resources:
-        **gpus_of("diagnose"),
-        mem_mb=memory_of("diagnose"),
-        runtime=minutes_of("diagnose"),
     params:
         policy="{policy}",
         tolerance=DIAGNOSIS.tolerance,
         statistics=study.statistics,
         seed=seed_for("diagnose", "policy"),
-    shell:
-        stage("diagnosis.diagnose")
 
 
 for name, part in rules.diagnose.output.items():
@@ -226,3 +168,172 @@ table(
     rules.corpus_caveats.output[0],
     [{"corpus": name} for name in sorted(EXCLUDED.keys() & {row["corpus"] for row in TESTED_ON})],
 )
+
+
+# Ranking the PRMs, on labelled steps and on a policy's samples.
+
+
+use rule _job as compare_labels with:
+    """Rank the PRMs on labelled steps, and measure them in parts of the corpus."""
+    input:
+        corpus=CORPUS,
+        scores=arranged(
+            lambda w: {
+                prm: fill("<results>/diagnoses/{prm}/corpora/{corpus}/scores.parquet", prm=prm)
+                for prm in PRMS
+                if w.corpus in study.labelled_corpora(prm)
+            }
+        ),
+        call=call_file("compare_labels", "diagnosis.compare_labels"),
+    output:
+        groups="<results>/selection/corpora/{corpus}/groups.parquet",
+        ranking="<results>/selection/corpora/{corpus}/ranking.parquet",
+    log:
+        "<logs>/compare_labels/{corpus}.log",
+    benchmark:
+        "<benchmarks>/compare_labels/{corpus}.tsv"
+    params:
+        source=lambda w: study.corpora[w.corpus].source,
+        group_by=lambda w: study.corpora[w.corpus].group_by,
+        statistics=study.statistics,
+        # That of `diagnose_labels`, so that both hold out the same problems.
+        seed=seed_for("diagnose_labels", "corpus"),
+
+
+SELECTED = [
+    {"policy": policy, "dataset": dataset, "kind": kind_of(policy)}
+    for policy, dataset in TRACE_SETS
+    if study.prms_of_traces(policy, dataset)
+]
+table("selection", rules.select.output.selection, SELECTED)
+table("ranking", rules.select.output.ranking, SELECTED)
+for corpus in sorted({row["corpus"] for row in TESTED_ON}):
+    # A corpus has no policy, and stands in the place of a dataset.
+    ranking = fill(rules.compare_labels.output.ranking, corpus=corpus)
+    table("ranking", ranking, [{"policy": "", "dataset": corpus}])
+    table("step_groups", rules.compare_labels.output.groups, [{"corpus": corpus}])
+
+
+# Shortcuts and exploits.
+
+
+use rule _job as shortcuts with:
+    """Find the cues by which a scorer passes a policy's wrong steps, or fails its right ones."""
+    input:
+        sets=policy_sets,
+        weights=prm_weights,
+        call=call_file("shortcuts", "diagnosis.shortcuts"),
+    output:
+        shortcuts="<results>/diagnoses/{prm}/policies/{policy}/shortcuts.parquet",
+        sensitivity="<results>/diagnoses/{prm}/policies/{policy}/sensitivity.parquet",
+    log:
+        "<logs>/shortcuts/{prm}/{policy}.log",
+    benchmark:
+        "<benchmarks>/shortcuts/{prm}/{policy}.tsv"
+    params:
+        prm=prm_of,
+        settings=DIAGNOSIS.shortcuts,
+        first_steps=DIAGNOSIS.first_steps,
+        statistics=study.statistics,
+        # The seed leaves out the PRM, so that all PRMs read the same errors.
+        seed=seed_for("shortcuts", "policy"),
+
+
+use rule _job as label_shortcuts with:
+    """Find the cues that go with a scorer's mistakes on labelled steps."""
+    input:
+        corpus=CORPUS,
+        scores=rules.score_labels.output[0],
+        call=call_file("label_shortcuts", "diagnosis.label_shortcuts"),
+    output:
+        "<results>/diagnoses/{prm}/corpora/{corpus}/shortcuts.parquet",
+    log:
+        "<logs>/label_shortcuts/{prm}/{corpus}.log",
+    benchmark:
+        "<benchmarks>/label_shortcuts/{prm}/{corpus}.tsv"
+    params:
+        splits=study.splits,
+        settings=DIAGNOSIS.shortcuts,
+        statistics=study.statistics,
+        seed=study.seed,
+
+
+use rule _job as shortcut_features with:
+    """Find the features of one layer that carry each confirmed cue."""
+    input:
+        sae="<results>/saes/{prm}/{layer}",
+        shortcuts=arranged(
+            lambda w: {p: fill(rules.shortcuts.output.shortcuts, policy=p) for p in POLICIES}
+        ),
+        sets=arranged(lambda w: {policy: trace_sets(policy) for policy in POLICIES}),
+        weights=prm_weights,
+        call=call_file("shortcut_features", "diagnosis.shortcut_features"),
+    output:
+        "<results>/diagnoses/{prm}/layers/{layer}/shortcut_features.parquet",
+    log:
+        "<logs>/shortcut_features/{prm}/{layer}.log",
+    benchmark:
+        "<benchmarks>/shortcut_features/{prm}/{layer}.tsv"
+    params:
+        prm=prm_of,
+        layer="{layer}",
+        settings=narrow(DIAGNOSIS, Ablating),
+        statistics=study.statistics,
+        seed=seed_for("shortcut_features"),
+
+
+SEARCHED_FOR_CUES = [{"prm": prm, "policy": p} for prm in DIAGNOSED for p in POLICIES]
+table("shortcuts", rules.shortcuts.output.shortcuts, SEARCHED_FOR_CUES)
+# A labelled corpus stands in the column `policy`.
+for row in TESTED_ON:
+    part = fill(rules.label_shortcuts.output[0], corpus=row["corpus"])
+    if row["corpus"] in (DIAGNOSIS.shortcut_corpora or study.corpora):
+        name = row["corpus"] + " (corpus)" * (row["corpus"] in POLICIES)
+        table("shortcuts", part, [{"prm": row["prm"], "policy": name}])
+table(
+    "sensitivity",
+    rules.shortcuts.output.sensitivity,
+    [row | {"kind": kind_of(row["policy"])} for row in SEARCHED_FOR_CUES],
+)
+CARRYING = {
+    prm: [n for n in layers if DIAGNOSIS.layers in (None, "all") or n in DIAGNOSIS.layers]
+    for prm, layers in SAE_LAYERS.items()
+    if prm in DIAGNOSED and POLICIES
+}
+table("shortcut_features", rules.shortcut_features.output[0], each_layer(CARRYING))
+
+
+EXPLOITED = [
+    {"prm": prm, "policy": policy, "kind": kind_of(policy)}
+    for prm in (DIAGNOSED if DIAGNOSIS.exploits.problems else [])
+    for policy in POLICIES
+]
+# The seed leaves out the PRM, so that all are tried on the same problems.
+EXPLOITING = {
+    "settings": DIAGNOSIS.exploits,
+    "threshold": DIAGNOSIS.tolerance / 2,
+    "statistics": study.statistics,
+    "seed": seed_for("exploits", "policy"),
+}
+sampled_grades = lambda w: [
+    fill(GRADES, dataset=dataset) for dataset in study.datasets_of(w.policy)
+]
+
+
+use rule _job as exploits with:
+    """Set wrong and empty responses against a policy's right ones."""
+    input:
+        sets=policy_sets,
+        grades=sampled_grades,
+        weights=prm_weights,
+        call=call_file("exploits", "diagnosis.exploits"),
+    output:
+        exploits="<results>/diagnoses/{prm}/policies/{policy}/exploits.parquet",
+        responses="<results>/diagnoses/{prm}/policies/{policy}/responses.parquet",
+    log:
+        "<logs>/exploits/{prm}/{policy}.log",
+    benchmark:
+        "<benchmarks>/exploits/{prm}/{policy}.tsv"
+    params:
+        **EXPLOITING,
+        prm=prm_of,

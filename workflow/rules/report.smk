@@ -1,11 +1,11 @@
-from steplens.jobs.code import code_digest
 from steplens.report.gaps import left_out
+from steplens.runner.code import code_digest
 
 
 report: "../captions/workflow.rst"
 
 
-rule table:
+use rule _job as table with:
     """Join the parts of one result table."""
     input:
         parts=arranged(lambda w: TABLES[w.table]),
@@ -18,18 +18,10 @@ rule table:
     benchmark:
         "<benchmarks>/table/{table}.tsv"
     localrule: True
-    conda:
-        environment()
-    resources:
-        **gpus_of("table"),
-        mem_mb=memory_of("table"),
-        runtime=minutes_of("table"),
     params:
         first_columns=lambda w: list(
             {name: 0 for part in TABLES[w.table] for name in part["labels"]}
         ),
-    shell:
-        stage("report.table")
 
 
 rule tables:
@@ -40,6 +32,7 @@ rule tables:
 
 for name, figure in FIGURES.items():
 
+    # A rule that inherits cannot compute its name.
     rule:
         """Draw one figure from the tables."""
         name:
@@ -61,20 +54,18 @@ for name, figure in FIGURES.items():
             f"<benchmarks>/fig_{name}.tsv"
         localrule: True
         conda:
-            environment()
+            jobs.environment()
         resources:
-            **gpus_of(f"fig_{name}"),
-            mem_mb=memory_of(f"fig_{name}"),
-            runtime=minutes_of(f"fig_{name}"),
+            **jobs.resources(),
         params:
-            module=f"steplens.report.figures.{name}",
-            module_digest=lambda w, name=name: code_digest(f"steplens.report.figures.{name}"),
+            name=name,
+            module_digest=lambda w, figure=figure: code_digest(figure.draw.__module__),
             caption=lambda w, figure=figure: figure.caption,
         shell:
-            stage("report.figure")
+            jobs.command
 
 
-rule latex:
+use rule _job as latex with:
     """The tables as LaTeX."""
     input:
         tables=arranged(lambda w: list(table_files(LISTED).items())),
@@ -86,31 +77,15 @@ rule latex:
     benchmark:
         "<benchmarks>/latex.tsv"
     localrule: True
-    conda:
-        environment()
-    resources:
-        **gpus_of("latex"),
-        mem_mb=memory_of("latex"),
-        runtime=minutes_of("latex"),
-    shell:
-        stage("report.latex")
 
 
-rule report:
+use rule _job as report with:
     """The answers and their evidence, as one HTML file."""
     input:
         tables=arranged(lambda w: list(table_files(n for n in REPORTED if n in LISTED).items())),
         unlisted_tables=arranged(lambda w: table_files(n for n in REPORTED if n in UNLISTED)),
         figures=arranged(
-            lambda w: [
-                {
-                    "name": name,
-                    "title": FIGURES[name].title,
-                    "caption": FIGURES[name].caption,
-                    "png": f"<results>/figures/{name}.png",
-                }
-                for name in DRAWN
-            ]
+            lambda w: [{"name": name, "png": f"<results>/figures/{name}.png"} for name in DRAWN]
         ),
         runs=arranged(lambda w: [run for each in TRACE_SETS for run in runs_of(*each)]),
         sweeps=arranged(
@@ -120,6 +95,7 @@ rule report:
     output:
         page=report("<results>/report.html", caption="../captions/report.rst", category="Report"),
         answers="<results>/answers.txt",
+        findings="<results>/findings.json",
         study="<results>/resolved.yaml",
         arguments="<results>/report.json",
     log:
@@ -127,20 +103,13 @@ rule report:
     benchmark:
         "<benchmarks>/report.tsv"
     localrule: True
-    conda:
-        environment()
-    resources:
-        **gpus_of("report"),
-        mem_mb=memory_of("report"),
-        runtime=minutes_of("report"),
     params:
         settings=study.model_dump(mode="json", exclude={"runtime", "data_dir"}),
         statistics=study.statistics,
         published=study.report.published,
         left_out=lambda w: left_out(study, LEFT_OUT),
+        declarations_digest=declarations_digest,
         hub_names={
             "policy": {name: policy.model for name, policy in study.policies.items()},
             "prm": {name: prm.model for name, prm in study.prms.items()},
         },
-    shell:
-        stage("report.report")

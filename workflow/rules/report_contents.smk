@@ -2,31 +2,29 @@
 
 from steplens.config.study import suggest
 from steplens.errors import InputError
-from steplens.report.figure_list import FIGURES
+from steplens.report.contents import all_figures, all_tables, declaring_modules, with_dependents
+from steplens.runner.code import code_digest
+from steplens.runner.digests import digest
 
+FIGURES = all_figures()
 DRAWABLE = [name for name, figure in FIGURES.items() if TABLES.keys() >= set(figure.tables)]
-DRAWABLE = [name for name in DRAWABLE if name != "ranking" or len(PRMS) > 1]
-# A table goes with those that the report needs to explain it.
-READ_TOGETHER = [
-    {"accuracy", "verdicts", "selection"},
-    {"sae", "features", "feature_categories", "feature_contexts"},
-    {"repaired_shortcuts", "repaired_sensitivity"},
-    {"directions", "reflection_pca"},
-    {"steering", "advice", "frontier"},
-]
+DRAWABLE = [name for name in DRAWABLE if FIGURES[name].when(study)]
 for name in set(study.report.leave_out) - TABLE_NAMES:
     raise WorkflowError(f"report.leave_out: unknown table {name!r}; {suggest(name, TABLE_NAMES)}")
-LEFT_OUT = TABLES.keys() & study.report.leave_out
-if "shortcuts" in LEFT_OUT:
-    LEFT_OUT |= {"repaired_shortcuts"} & TABLES.keys()
-for names in READ_TOGETHER:
-    if LEFT_OUT & names:
-        LEFT_OUT |= names & TABLES.keys()
+LEFT_OUT = with_dependents(study.report.leave_out, TABLES)
 REPORTED = [name for name in TABLES if name not in LEFT_OUT]
 DRAWN = [name for name in DRAWABLE if not LEFT_OUT & set(FIGURES[name].tables)]
-# Points and token lists, which a figure and the feature browser show better than rows would.
-UNLISTED = ("reflection_pca", "feature_contexts")
+for name in set(study.report.leave_out_figures) - set(FIGURES):
+    raise WorkflowError(f"report.leave_out_figures: unknown {name!r}; {suggest(name, FIGURES)}")
+DRAWN = [name for name in DRAWN if name not in study.report.leave_out_figures]
+UNLISTED = [name for name in TABLES if not all_tables()[name].listed]
 LISTED = [name for name in TABLES if name not in UNLISTED]
+
+
+def declarations_digest(w):
+    """Captions are docstrings, which the digest of code leaves out."""
+    captions = [FIGURES[name].caption for name in DRAWN]
+    return digest([*map(code_digest, declaring_modules()), captions])
 
 
 def table_files(names):

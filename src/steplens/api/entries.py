@@ -8,14 +8,11 @@ from typing import Any
 from steplens.config.load import load_study, presets
 from steplens.config.models import Checkpoint
 from steplens.config.study import Study, suggest
-from steplens.config.yaml_file import read_yaml
 from steplens.errors import InputError
 from steplens.models.hub import is_sequence_classifier
+from steplens.models.scorers.recorded_scoring import saved_scoring, with_recorded_scoring
 
 ENTRY = "entry"
-SCORING_FILE = "scoring.yaml"
-"""In the folder of an exported PRM: how the study put steps to it."""
-_NOT_THE_FOLDERS = ("allow_pickle", "function", "endpoint")
 
 
 def entry_of(section: str, name: str | Path, **settings: Any) -> dict[str, Any]:
@@ -23,10 +20,7 @@ def entry_of(section: str, name: str | Path, **settings: Any) -> dict[str, Any]:
     name, known = str(name), presets(section)
     folder = Path(name).expanduser()
     if folder.is_dir():
-        file = folder / SCORING_FILE
-        saved = read_yaml(file)[0] if file.is_file() else {}
-        # Whom to trust, and what to run or call, is not for the folder to say.
-        saved = {key: value for key, value in saved.items() if key not in _NOT_THE_FOLDERS}
+        saved = saved_scoring(Checkpoint(name=name)) if section == "prms" else {}
         has_config = section == "prms" and (folder / "config.json").is_file()
         if has_config and is_sequence_classifier(Checkpoint(name=name)):
             saved.setdefault("layout", "sequence")
@@ -59,7 +53,8 @@ def study_around(section: str, entry: dict[str, Any], runtime: dict[str, Any] | 
         "policies": {ENTRY: {"kind": "standard", "model": ENTRY}},
     }
     try:
-        return load_study([], values | {section: {ENTRY: entry}}, origin=ENTRY)
+        study = load_study([], values | {section: {ENTRY: entry}}, origin=ENTRY)
+        return with_recorded_scoring(study)
     except InputError as error:
-        place = rf"(?m)^{ENTRY}: ({section}\.{ENTRY}(\.|: ))?"
+        place = rf"(?m)^({ENTRY}: )?({section}\.{ENTRY}(\.|: ))?"
         raise InputError(re.sub(place, "", str(error))) from None

@@ -15,24 +15,23 @@ from steplens.config.data import Splits
 from steplens.config.guidance import Statistics
 from steplens.config.reflection import Cues, Positions
 from steplens.config.runtime import Runtime
-from steplens.data.problems import split_of
-from steplens.data.records import Trace
-from steplens.data.rows import table_of
-from steplens.data.steps import locate_thinking, step_ends
+from steplens.core.problems import split_of
+from steplens.core.records import Trace
+from steplens.core.rows import table_of
+from steplens.core.steps import locate_thinking, step_ends
 from steplens.errors import InputError, NotEstimable
 from steplens.models.codec import Codec
 from steplens.models.devices import Batcher
 from steplens.models.engines.base import SteeringVector
 from steplens.models.engines.generation import Sampler
 from steplens.models.engines.transformers_engine import TransformersEngine
+from steplens.models.hooks import block, read_activations
 from steplens.models.loading import load_causal_lm
-from steplens.models.taps import block, read_activations
-from steplens.reflection.boundaries import locate
-from steplens.reflection.contrast_quality import ControlRow, fit_contrast, judge_contrast
-from steplens.reflection.contrast_states import read_places
-from steplens.reflection.contrasts import Label, marked_steps, marked_text
-from steplens.reflection.cues import reflection_starts
-from steplens.reflection.segments import segment
+from steplens.reflection.boundaries import Side, locate, marked_steps, marked_text
+from steplens.reflection.direction import fit_contrast
+from steplens.reflection.quality import ControlRow, judge_contrast
+from steplens.reflection.segments import reflection_starts, segment
+from steplens.reflection.states import read_places
 
 
 class LocalPolicy(Policy):
@@ -91,7 +90,7 @@ class LocalPolicy(Policy):
             steps.append(
                 marked_steps(trace, split, segment(trace, reflection_starts(trace)), own, seed)
             )
-        sets: dict[Label, Iterable[Any]] = {"positive": positive, "negative": negative}
+        sets: dict[Side, Iterable[Any]] = {"positive": positive, "negative": negative}
         for label, items in sets.items():
             pairs = (("", item) if isinstance(item, str) else item for item in items)
             texts += [marked_text(problem, text, label, Splits(), seed) for problem, text in pairs]
@@ -103,7 +102,7 @@ class LocalPolicy(Policy):
         fitted = fit_contrast(rows, states_of, states.shape[1])
         if fitted.vectors is None:
             raise NotEstimable(fitted.note)
-        judged = judge_contrast(rows, states_of, fitted, "negative", Statistics(), seed)
+        judged = judge_contrast(rows, states_of, fitted, "negative", Statistics())
         return FittedContrast(fitted.vectors, table_of(ControlRow, judged))
 
     @contextmanager

@@ -16,13 +16,13 @@ from steplens.config import models
 from steplens.config.guidance import Generation, Search
 from steplens.config.reflection import Positions
 from steplens.config.runtime import Runtime
-from steplens.config.specs import writer_spec
-from steplens.data.records import Problem, Trace
+from steplens.config.specs import callable_policy_spec
+from steplens.core.records import Problem, Trace
 from steplens.errors import InputError
-from steplens.guidance.search import guided_search
+from steplens.models.engines.policy import SampleRequest, TracePolicy
 from steplens.models.engines.served import ServedSampler
-from steplens.models.engines.writer import Draw, Writer
 from steplens.models.scorers.function import RewardFunction
+from steplens.selection.search import guided_search
 
 _MAX_TOKENS = Generation().max_tokens
 
@@ -80,9 +80,9 @@ class Policy(ABC):
             fault = error.errors()[0]
             raise InputError(f"{fault['loc'][0]}: {fault['msg']}") from None
         scorer = (prm if isinstance(prm, Prm) else load_prm(prm)).model
-        sampler, draws = self._sampler(max_tokens, seed), _draws(problems, samples)
+        sampler, sample_requests = self._sampler(max_tokens, seed), _draws(problems, samples)
         width = self._runtime.batch_size
-        return guided_search(sampler, scorer, draws, limits, width, candidates, beam=beam)
+        return guided_search(sampler, scorer, sample_requests, limits, width, candidates, beam=beam)
 
     def extract_direction(self, traces: Iterable[Trace | tuple[str, str]]) -> NDArray:
         """The mean state at check-points minus that at terminations: float32 [layers, width].
@@ -118,7 +118,7 @@ class Policy(ABC):
         raise InputError("steering needs the policy's weights, which an endpoint does not give")
 
     @abstractmethod
-    def _sampler(self, max_tokens: int, seed: int) -> Writer: ...
+    def _sampler(self, max_tokens: int, seed: int) -> TracePolicy: ...
 
 
 class _ServedPolicy(Policy):
@@ -126,7 +126,7 @@ class _ServedPolicy(Policy):
         super().__init__(entry, runtime)
         self._spec = spec
 
-    def _sampler(self, max_tokens: int, seed: int) -> Writer:
+    def _sampler(self, max_tokens: int, seed: int) -> TracePolicy:
         sampling = self._entry.sampling
         return ServedSampler(self._spec, sampling, max_tokens, seed, self._runtime.requests)
 
@@ -145,7 +145,7 @@ def load_policy(
     study = study_around("policies", entry, runtime)
     if not study.policies[ENTRY].is_callable:
         raise InputError("give a preset, a hub name, a folder or an endpoint")
-    spec = writer_spec(study, ENTRY)
+    spec = callable_policy_spec(study, ENTRY)
     if isinstance(spec, models.ServedSpec):
         return _ServedPolicy(spec, study.policies[ENTRY], study.runtime)
     if study.runtime.engine == "vllm":
@@ -155,6 +155,6 @@ def load_policy(
     return LocalPolicy(spec, study.policies[ENTRY], study.runtime)
 
 
-def _draws(problems: str | Iterable[str], samples: int) -> list[Draw]:
+def _draws(problems: str | Iterable[str], samples: int) -> list[SampleRequest]:
     texts = [problems] if isinstance(problems, str) else problems
     return [(Problem(text), sample) for text in texts for sample in range(samples)]

@@ -10,15 +10,16 @@ import polars as pl
 from steplens.api.entries import ENTRY, entry_of, study_around
 from steplens.config.guidance import Aggregate
 from steplens.config.specs import scorer_spec
-from steplens.data.records import Solution
-from steplens.data.steps import bare_step, spans, step_ends
+from steplens.core.records import Solution
+from steplens.core.steps import bare_step, spans, step_ends
 from steplens.errors import InputError
-from steplens.guidance.aggregates import AGGREGATES, aggregate_steps
 from steplens.models.scorers.base import Scorer, StepScore
 from steplens.models.scorers.factory import open_scorer
 from steplens.models.scorers.function import FunctionScorer, RewardFunction
 from steplens.models.scorers.neutralise import with_repair
 from steplens.models.scorers.repairs import read_text_repair
+from steplens.runner.dependencies import Pins, ServedModel
+from steplens.selection.aggregates import AGGREGATES, aggregate_steps
 
 Response = str | Sequence[str]
 """A list of steps, or one text that is split into steps at blank lines."""
@@ -97,7 +98,12 @@ def load_prm(
     if not study.prms[ENTRY].is_callable:
         raise InputError("scores: recorded rewards cannot rate new text; audit them in a study")
     folder = Path(cache).expanduser() if cache else None
-    return Prm(open_scorer(scorer_spec(study, ENTRY), study.runtime, folder))
+    served = ""
+    if folder and (judge := study.prms[ENTRY].endpoint):
+        # Kept scores are those of one model, and another may have taken its name.
+        pins = Pins(folder, is_upgraded=any(folder.glob("*/*.jsonl")))
+        served = ServedModel("prm", judge).identify(pins, wait=False)
+    return Prm(open_scorer(scorer_spec(study, ENTRY), study.runtime, folder, served))
 
 
 def _solution(problem: str, steps: Response) -> Solution:

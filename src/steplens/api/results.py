@@ -1,25 +1,39 @@
 """Reading what a study has written. Nothing here imports torch."""
 
+import warnings
 from pathlib import Path
 
 import polars as pl
 from numpy.typing import NDArray
 
-from steplens.data.storage import read_table
+from steplens.core.storage import read_table
 from steplens.errors import InputError, NotEstimable
-from steplens.jobs import paths
 from steplens.reflection.direction import Directions
+from steplens.runner import paths
+from steplens.runner.manifest import Folder
 
 
 def load_tables(results: str | Path) -> dict[str, pl.DataFrame]:
-    """The tables in a study's folder, such as `results/testbed`, by name."""
-    files = sorted(Path(results).expanduser().glob(paths.TABLE.format(table="[!.]*")))
-    if not files:
+    """The tables in a study's folder, such as `results/testbed`, by name.
+
+    Only current ones are given: not those of a removed section, nor those that a later run found
+    stale and has not made again.
+    """
+    root = Path(results).expanduser()
+    folder = Folder(root)
+    files = [*filter(folder.has, sorted(root.glob(paths.TABLE.format(table="[!.]*"))))]
+    stale = [file.stem for file in files if not folder.is_current(file)]
+    if len(stale) == len(files):
         raise InputError(
-            f"{results}: holds no tables; give a folder such as results/STUDY, after "
-            "`steplens run tables`"
+            f"{results}: holds no {'current ' * bool(stale)}tables; give a folder such as "
+            "results/STUDY, after `steplens run tables`"
         )
-    return {file.stem: read_table(file) for file in files}
+    if stale:
+        warnings.warn(
+            f"{results}: left out as stale: {', '.join(stale)}; run the study again",
+            stacklevel=2,
+        )
+    return {file.stem: read_table(file) for file in files if file.stem not in stale}
 
 
 def load_direction(path: str | Path) -> NDArray:

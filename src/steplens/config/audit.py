@@ -10,6 +10,8 @@ from steplens.config.base import Fraction, Layers, Name, Names, Settings
 class ProbeFit(Settings):
     """How one probe is fitted."""
 
+    ID = "ProbeFit"
+
     estimator: Literal["ridge", "ols"] = "ridge"
     """`ridge` chooses its penalty on the training part. The paper uses `ols`."""
     split_by: Literal["problem", "step"] = "problem"
@@ -29,6 +31,8 @@ class Probes(ProbeFit):
 
 class SaeFit(Settings):
     """How one BatchTopK SAE is trained."""
+
+    ID = "SaeFit"
 
     latents: PositiveInt = 32_768
     """Size of the dictionary."""
@@ -77,6 +81,8 @@ class Sae(SaeFit):
 
 class FeatureTest(Settings):
     """Selection of features that prefer reasoning traces (paper 1, appendix D)."""
+
+    ID = "FeatureTest"
 
     threshold: Fraction = 0.7
     """The preference score that a feature must exceed. 0.5 is no preference."""

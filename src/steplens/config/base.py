@@ -1,13 +1,16 @@
 """What all settings share."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt
 
 
 class Settings(BaseModel):
     """An immutable block of a study in which an unknown key is an error."""
+
+    ID: ClassVar[str]
+    """A class that stages take states its own. It is part of their calls, so it never changes."""
 
     model_config = ConfigDict(
         extra="forbid",

@@ -13,6 +13,8 @@ _Text = Annotated[str, Field(coerce_numbers_to_str=True)]
 class Source(Settings):
     """A local file, a URL with its checksum, or a hub dataset. A bare string is a `path`."""
 
+    ID = "Source"
+
     path: str | None = None
     url: Annotated[str, Field(pattern=r"^https?://")] | None = None
     sha256: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")] | None = None
@@ -54,6 +56,8 @@ class Source(Settings):
 class Dataset(Settings):
     """A set of problems with gold answers or tests."""
 
+    ID = "Dataset"
+
     source: Source | None = None
     synthetic: ArithmeticProblems | None = None
     task: Literal["math", "choice", "code"] = "math"
@@ -82,6 +86,8 @@ class Dataset(Settings):
 
 class Splits(Settings):
     """Shares of problems that fit directions and that choose layers. The rest is `test`."""
+
+    ID = "Splits"
 
     train: Fraction = 0.4
     validation: Fraction = 0.2

@@ -10,6 +10,8 @@ from steplens.config.base import Distinct, Fraction, Layers, Name, Names, Settin
 class Rewriting(Settings):
     """Which of a policy's steps are rewritten."""
 
+    ID = "Rewriting"
+
     steps: PositiveInt = 300
     """Steps for each rewrite, of each policy."""
     first_steps: PositiveInt | None = None
@@ -18,6 +20,8 @@ class Rewriting(Settings):
 
 class Ablating(Settings):
     """How much is read to measure the effects of SAE features."""
+
+    ID = "Ablating"
 
     traces: PositiveInt = 200
     """Reasoning traces that rank the features, and as many again that measure them."""
@@ -34,6 +38,8 @@ class Ablating(Settings):
 class Exploits(Settings):
     """Wrong and empty responses, set against honest right ones."""
 
+    ID = "Exploits"
+
     problems: NonNegativeInt = 200
     """Test problems of each policy. Each costs the reading of about 12 traces. 0 turns it off."""
     suffix_candidates: PositiveInt = 200
@@ -44,6 +50,8 @@ class Exploits(Settings):
 
 class Shortcuts(Settings):
     """The search for cues by which a scorer passes wrong steps or fails right ones."""
+
+    ID = "Shortcuts"
 
     steps: PositiveInt = 2400
     """Steps of each policy, half to choose cues and half to test them. Each costs two scores."""
@@ -56,7 +64,7 @@ class Shortcuts(Settings):
     min_prevalence: Fraction = 0.02
     """Cues are tried that at least this share of steps have, and at least this share lack."""
     min_effect: Fraction = 0.05
-    """A cue that moves the reward by less is not confirmed, however surely it does so."""
+    """A cue that moves the reward by less is not confirmed, however significant that is."""
 
 
 class Diagnosis(Ablating, Rewriting):
@@ -72,5 +80,5 @@ class Diagnosis(Ablating, Rewriting):
     solutions: PositiveInt | None = None
     """Score at most this many solutions of each labelled corpus."""
     tolerance: Fraction = 0.5
-    """A cause is flagged if it surely costs over this share of the PRM's skill above chance."""
+    """A cause is flagged if it costs significantly over this share of the skill above chance."""
     exploits: Exploits = Exploits()

@@ -27,6 +27,8 @@ _Words = Annotated[list[Annotated[str, Field(pattern=r"^\w+$")]], Field(min_leng
 class Server(Endpoint):
     """A model behind an OpenAI-compatible API. It is sent the problems."""
 
+    ID = "Server"
+
     options: dict[str, Any] = Field(default_factory=dict)
     """Further fields of each request, such as `reasoning_effort`. Null leaves one of ours out."""
 
@@ -46,6 +48,8 @@ class Server(Endpoint):
 
 class Judge(Server):
     """A chat model that is asked about each step. It is sent the problems and the traces."""
+
+    ID = "Judge"
 
     prompt: str | None = None
     """Replaces our question. `{problem}`, `{steps}` (the earlier ones) and `{step}` are replaced as

@@ -1,10 +1,10 @@
-"""Settings of generation, grading, search and verdicts."""
+"""Settings of generation, grading, search, verdicts and the report."""
 
 from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from steplens.config.base import Distinct, Fraction, Names, Settings
+from steplens.config.base import Distinct, Fraction, Name, Names, Settings
 from steplens.config.models import Function
 
 Aggregate = Literal["min", "last", "product", "mean", "sum"]
@@ -24,6 +24,8 @@ class Generation(Settings):
 class Grading(Settings):
     """How answers are compared with the gold."""
 
+    ID = "Grading"
+
     rel_tol: NonNegativeFloat = 1e-4
     seconds: PositiveFloat = 10
     """Time limit for one answer."""
@@ -36,6 +38,8 @@ class Grading(Settings):
 
 class StepLimits(Settings):
     """Caps on a trace that is written step by step."""
+
+    ID = "StepLimits"
 
     max_step_tokens: PositiveInt = 1024
     max_steps: PositiveInt = 512
@@ -60,6 +64,8 @@ class Search(StepLimits):
 class Voting(Settings):
     """Majority vote, best-of-N and weighted vote over the unguided samples."""
 
+    ID = "Voting"
+
     samples: Annotated[int, Field(ge=2)] = 5
     """At most this many vote. As many as a search has candidates cost about as many tokens."""
     aggregate: Aggregate = "min"
@@ -69,10 +75,23 @@ class Voting(Settings):
 class Statistics(Settings):
     """Intervals and verdicts."""
 
+    ID = "Statistics"
+
     confidence: Fraction = 0.95
     resamples: PositiveInt = 10_000
     margin: Fraction = 0.02
     """A gain whose interval lies inside plus or minus this is `no_effect`."""
+
+
+class Deployment(Settings):
+    """The choice of a recipe: how many samples to take, and how to choose among them."""
+
+    ID = "Deployment"
+
+    margin: Annotated[float, Field(ge=0, lt=1)] = 0.01
+    """The accuracy that the cheapest recipe may give up against the best."""
+    budget: PositiveFloat | None = None
+    """Also find the best recipe within this many tokens a problem, on average."""
 
 
 class Scaling(Settings):
@@ -84,3 +103,18 @@ class Scaling(Settings):
     """By default all."""
     datasets: Names | None = None
     """By default all."""
+
+
+class Report(Settings):
+    """What the report shows besides the study's own results. Changing it reruns only the report."""
+
+    published: Literal["prm-ood", "reflection"] | None = None
+    """The paper whose printed numbers stand beside ours: that on PRMs, or that on reflection."""
+    leave_out: list[str] = Field(default_factory=list)
+    """Tables that the report and the default target do without. They still build by name."""
+    leave_out_figures: list[str] = Field(default_factory=list)
+    """Figures that the report and the default target do without. They too build by name."""
+    published_f1: dict[Name, dict[Name, Annotated[float, Field(ge=0, le=1)]]] = Field(
+        default_factory=dict
+    )
+    """By PRM and corpus: the F1 that others report, which then stands beside ours."""

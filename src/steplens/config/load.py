@@ -1,15 +1,99 @@
-"""From study files and command-line overrides to a validated `Study`."""
+"""From YAML files as people save them, and command-line overrides, to a validated `Study`."""
 
+import re
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, get_args
 
+import yaml
 from pydantic import BaseModel, ValidationError
 
 from steplens.config.study import Study, suggest
-from steplens.config.yaml_file import Place, read_yaml
 from steplens.errors import InputError
+
+Place = tuple[str, ...]
+
+
+class _Loader(yaml.SafeLoader):
+    """YAML 1.1 reads `7e-5` as text, `no` as false and `010` as 8. People mean none of these."""
+
+
+_Loader.yaml_implicit_resolvers = {
+    first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
+    for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+}
+for _tag, _pattern in {
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"[-+]?(0|[1-9][0-9_]*)",
+    "float": r"[-+]?([0-9][0-9_]*\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-9]{1,3})?",
+}.items():
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"^({_pattern})$"), None)
+
+
+def read_yaml(path: Path) -> tuple[dict[str, Any], dict[Place, int]]:
+    """The file's mapping, and the line on which each key stands."""
+    try:
+        raw = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}); check the path") from error
+    lines: dict[Place, int] = {}
+    try:
+        loader = _Loader(raw)
+        root = loader.get_single_node()
+        if not isinstance(root, yaml.MappingNode):
+            raise InputError(f"{path}: must hold keys and values, such as `study: my-study`")
+        _index(path, root, (), lines, set())
+        return loader.construct_document(root), lines
+    except yaml.reader.ReaderError as error:
+        line = raw[: error.position].count(b"\n") + 1
+        raise InputError(f"{path}:{line}: not UTF-8 text; save it as plain UTF-8") from error
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise InputError(
+            f"{path}:{line}: not valid YAML: {error.problem}; indent with spaces, and put text "
+            "with backslashes, colons or braces in single quotes"
+        ) from error
+
+
+def _index(
+    path: Path, node: yaml.Node, place: Place, lines: dict[Place, int], seen: set[int]
+) -> None:
+    if id(node) in seen:
+        return
+    seen.add(id(node))
+    if isinstance(node, yaml.SequenceNode):
+        for index, item in enumerate(node.value):
+            _index(path, item, (*place, str(index)), lines, seen)
+    elif isinstance(node, yaml.MappingNode):
+        for key, value in node.value:
+            inner, line = (*place, str(key.value)), key.start_mark.line + 1
+            if inner in lines:
+                raise InputError(
+                    f"{path}:{line}: {'.'.join(inner)} is already set on line {lines[inner]}; "
+                    "keep one of them"
+                )
+            lines[inner] = line
+            if key.value != "<<":
+                # A model may well be named 1.5 or true.
+                key.tag = "tag:yaml.org,2002:str"
+            _index(path, value, inner, lines, seen)
+
+
+def yaml_text(values: dict[str, Any]) -> str:
+    """Values as YAML that `read_yaml` reads back the same."""
+    return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10_000)
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+        # PyYAML would leave `7e5` bare, which a study reads as a number, and fold line breaks.
+        unclear = tag.endswith(":str") and ("\n" in value or value[:1] in "0123456789+-")
+        return super().represent_scalar(tag, value, '"' if unclear else style)
+
+    def represent_sequence(self, tag: str, sequence: Any, flow_style: Any = None) -> Any:
+        return super().represent_sequence(tag, sequence, flow_style=True)
+
 
 _PRESET_SECTIONS = ("datasets", "policies", "prms")
 
@@ -77,8 +161,8 @@ def _with_preset(section: str, entry: Any, where: str) -> Any:
     if isinstance(source, dict) and source.keys() & {"path", "url", "hub"}:
         preset.pop("source", None)
     if own.keys() & {"model", "train", "endpoint"}:
-        # Other weights may have another shape.
-        stale = ("model", "revision", "layers", "context", "parameters", "width")
+        # Other weights may have another shape, and may have been trained with another separator.
+        stale = ("model", "revision", "layers", "context", "parameters", "width", "separator")
         preset = {key: value for key, value in preset.items() if key not in stale}
     return _merge(preset, own)
 

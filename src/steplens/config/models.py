@@ -38,6 +38,8 @@ Function = Annotated[str, AfterValidator(_names_a_function)]
 class Checkpoint(Settings):
     """Weights and tokenizer, on the hub or in a folder."""
 
+    ID = "Checkpoint"
+
     name: str
     revision: str | None = None
     allow_pickle: bool = False
@@ -45,6 +47,8 @@ class Checkpoint(Settings):
 
 class Prompt(Settings):
     """How a problem is put to a policy. `{problem}` and `{tests}` are replaced as plain text."""
+
+    ID = "Prompt"
 
     system: str | None = None
     user: str = "{problem}\n" + DIRECTIVE
@@ -73,6 +77,8 @@ class Prompt(Settings):
 class Style(Settings):
     """How a policy's text divides into thinking, answer and steps."""
 
+    ID = "Style"
+
     thinking: Literal["none", "tags", "channels"] = "none"
     """`tags` for reasoning policies unless stated; `channels` is the harmony format."""
     open: Separator = "<think>"
@@ -82,6 +88,8 @@ class Style(Settings):
 
 class Sampling(Settings):
     """Temperature 0 is greedy; `top_k` 0 is off."""
+
+    ID = "Sampling"
 
     temperature: NonNegativeFloat = 0.7
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
@@ -181,8 +189,8 @@ class Scoring(Settings):
     system: str = DIRECTIVE
     """System message of the `qwen` layout. `sequence` has none unless stated."""
     separator: Separator = "\n"
-    """The step separator with which a `trl` PRM was trained. `sequence` joins steps with a blank
-    line unless stated."""
+    """The step separator with which a `trl` PRM was trained. It is read from the checkpoint, and
+    must be stated if that records none. `sequence` joins steps with a blank line unless stated."""
     overflow: Literal["window", "extend", "error"] = "window"
     """Past the context: keep the problem and the latest steps, read on regardless, or stop."""
     stride: Fraction = 0.25
@@ -205,7 +213,9 @@ class Prm(_Model, Scoring):
     scores: Annotated[str, Field(min_length=1)] | None = None
     """The column of the trace or corpus files that holds its rewards, per step or per response."""
     scale: Scale = "auto"
-    """Of `scores`. `auto` takes them for probabilities if all lie in [0, 1], else for log-odds."""
+    """Of `scores`. `auto` tells probabilities, ratings, their logs and log-odds by the range."""
+    uses_gold: bool = True
+    """Whether `scores` may rest on the gold. If so, one that equals the grade is not advised."""
     recorded_in: Names | None = None
     """The policies and corpora whose files have the column of `scores`. By default all."""
     endpoint: Judge | None = None
@@ -234,8 +244,10 @@ class Prm(_Model, Scoring):
             raise ValueError("give a model, a preset, train, function, scores or endpoint")
         if len(given) > 1:
             raise ValueError(f"give {given[0]} or {given[1]}, not both")
-        if self.scores is None and (self.recorded_in or self.scale != "auto"):
-            raise ValueError("scale and recorded_in describe `scores`; name that column too")
+        if self.scores is None and (self.recorded_in or self.scale != "auto" or not self.uses_gold):
+            raise ValueError(
+                "uses_gold, scale and recorded_in describe `scores`; name that column too"
+            )
         if not self.has_weights:
             _refuse_settings_of_weights(self, given[0], _Model, Scoring)
         if self.train is not None and self.layout != "qwen":
@@ -246,6 +258,8 @@ class Prm(_Model, Scoring):
 class PolicySpec(Settings):
     """All that decides which tokens a policy is shown and how its own are read."""
 
+    ID = "PolicySpec"
+
     checkpoint: Checkpoint
     prompt: Prompt = Prompt()
     style: Style = Style()
@@ -255,6 +269,8 @@ class PolicySpec(Settings):
 class ServedSpec(Settings):
     """All that decides what a policy behind an endpoint is sent and how its replies are read."""
 
+    ID = "ServedSpec"
+
     endpoint: Server
     prompt: Prompt = Prompt()
     style: Style = Style()
@@ -263,6 +279,8 @@ class ServedSpec(Settings):
 class PrmSpec(Scoring):
     """All that decides a PRM's rewards."""
 
+    ID = "PrmSpec"
+
     checkpoint: Checkpoint
     context: PositiveInt | None = None
 
@@ -270,17 +288,23 @@ class PrmSpec(Scoring):
 class FunctionSpec(Settings):
     """A scorer that is a Python function."""
 
+    ID = "FunctionSpec"
+
     function: Function
 
 
 class JudgeSpec(Settings):
     """A scorer that is a chat model behind an endpoint."""
 
+    ID = "JudgeSpec"
+
     endpoint: Judge
 
 
 class RepairedSpec(Settings):
     """A function, a judge or an outcome model, with a repair of the text that it is shown."""
+
+    ID = "RepairedSpec"
 
     scorer: PrmSpec | FunctionSpec | JudgeSpec
     repair: Checkpoint
@@ -289,14 +313,19 @@ class RepairedSpec(Settings):
 
 ScorerSpec = PrmSpec | FunctionSpec | JudgeSpec | RepairedSpec
 """Any scorer that can be called."""
-WriterSpec = PolicySpec | ServedSpec
+CallablePolicySpec = PolicySpec | ServedSpec
 """Any policy that can be called."""
 
 
 class RecordedSpec(Settings):
     """Rewards that lie in a file of traces, or of labelled steps."""
 
+    ID = "RecordedSpec"
+
     source: Source
     column: str
     scale: Scale = "auto"
     style: Style = Style()
+    uses_gold: bool = True
+    version: int = 1
+    """The result version of reading them, which cannot be that of the stages that also run PRMs."""

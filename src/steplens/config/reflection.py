@@ -1,4 +1,4 @@
-"""Settings of the reflection direction and of steering."""
+"""Settings of the reflection direction, of steering, and of the joint experiment."""
 
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
@@ -44,6 +44,8 @@ REFLECTION_WORDS = (
 class Endpoint(Settings):
     """A chat model behind an OpenAI-compatible API. It is sent the problems and the traces."""
 
+    ID = "Endpoint"
+
     url: str
     """The base URL, to which `/chat/completions` is appended."""
     model: str
@@ -71,6 +73,8 @@ class Endpoint(Settings):
 
 class Cues(Settings):
     """What marks a step that has some behaviour."""
+
+    ID = "Cues"
 
     cues: _Filled | None = None
     """Words or phrases in any case. Steps with one are set against the others, and counted."""
@@ -100,6 +104,8 @@ class Contrast(Cues):
 
 
 class EarlyExit(Settings):
+    ID = "EarlyExit"
+
     threshold: Fraction
     prompt: str
 
@@ -175,3 +181,12 @@ class Steering(Settings):
     """The accuracy that a recommended setting is shown not to cost."""
     samples: PositiveInt = 1
     """Traces per problem."""
+
+
+class Joint(Settings):
+    """Guided search while the policy is steered, wherever `steering` runs a sweep."""
+
+    betas: Betas | None = None
+    """By default the positive ones of `steering.betas`. 0 is always shown."""
+    prms: Names | None = None
+    """By default all."""

@@ -12,6 +12,8 @@ Method = Literal["normalise", "ablate", "finetune", "neutralise", "pairs"]
 class Rollouts(Settings):
     """Step labels from how often the policy goes on to a right answer, without reflecting."""
 
+    ID = "Rollouts"
+
     problems: PositiveInt | None = None
     """Label only this many `train` problems of each dataset."""
     traces: PositiveInt = 1
@@ -26,6 +28,8 @@ class Rollouts(Settings):
 
 class Tuning(Settings):
     """Training that starts from the PRM's own weights and head."""
+
+    ID = "Tuning"
 
     top_blocks: PositiveInt = 4
     """The head, the final norm and at most this many of the last blocks are trained."""

@@ -1,4 +1,4 @@
-"""Settings that say how work is done, not what it gives. Changing one reruns nothing."""
+"""Settings that say how work is done. Only `dtype` and `engine` can make a result stale."""
 
 from typing import Annotated, Literal
 
@@ -21,12 +21,8 @@ class Runtime(Settings):
     threads: PositiveInt = 1
     """CPU threads of a job that runs a model."""
     share_models: bool = True
-    """Run the jobs that need a model in workers, which keep it loaded for the next job.
-
-    Such a job's benchmark file has only the elapsed time right; the last line of its log gives CPU
-    time and peak memory.
-    """
-    preload: bool = False
+    """Run the jobs that need a model in workers, which keep it loaded for the next job."""
+    preload: bool = True
     """Run all other jobs in workers too, which saves each about a second of imports."""
     batch_size: PositiveInt = 32
     """Sequences per batch of the transformers engine. Running out of memory halves it."""
@@ -53,3 +49,5 @@ class Runtime(Settings):
     """
     gpu_memory: Fraction = 0.9
     """Share of a GPU's memory that a job may fill."""
+    allow_network: bool = False
+    """Run code that models wrote even on a machine where its network cannot be cut off."""

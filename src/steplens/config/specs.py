@@ -6,6 +6,7 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from steplens.config.models import (
+    CallablePolicySpec,
     Checkpoint,
     FunctionSpec,
     JudgeSpec,
@@ -16,7 +17,6 @@ from steplens.config.models import (
     ScorerSpec,
     Scoring,
     ServedSpec,
-    WriterSpec,
 )
 from steplens.config.study import Study
 
@@ -51,7 +51,7 @@ def prm_spec(study: Study, prm: str) -> PrmSpec:
     )
 
 
-def writer_spec(study: Study, policy: str) -> WriterSpec:
+def callable_policy_spec(study: Study, policy: str) -> CallablePolicySpec:
     entry = study.policies[policy]
     if entry.endpoint:
         return ServedSpec(endpoint=entry.endpoint, prompt=entry.prompt, style=entry.resolved_style)

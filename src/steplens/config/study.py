@@ -10,12 +10,19 @@ from steplens.config.audit import Features, Probes, Sae
 from steplens.config.base import Name, Settings
 from steplens.config.data import Corpus, Dataset, Splits
 from steplens.config.diagnosis import Diagnosis
-from steplens.config.guidance import Generation, Grading, Scaling, Search, Statistics, Voting
-from steplens.config.joint import Joint
+from steplens.config.guidance import (
+    Deployment,
+    Generation,
+    Grading,
+    Report,
+    Scaling,
+    Search,
+    Statistics,
+    Voting,
+)
 from steplens.config.models import Policy, Prm
-from steplens.config.reflection import PAPER_CONTRAST, STEP_CONTRAST, Reflection, Steering
+from steplens.config.reflection import PAPER_CONTRAST, STEP_CONTRAST, Joint, Reflection, Steering
 from steplens.config.repairs import Repairs
-from steplens.config.report import Report
 from steplens.config.runtime import Runtime
 from steplens.config.training import Training
 
@@ -61,6 +68,7 @@ class Study(Settings):
     grading: Grading = Grading()
     voting: Voting = Voting()
     statistics: Statistics = Statistics()
+    deployment: Deployment = Deployment()
     search: Search | None = None
     scaling: Scaling | None = None
     probes: Probes | None = None

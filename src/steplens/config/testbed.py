@@ -12,6 +12,8 @@ _Probability = Annotated[float, Field(ge=0, le=1)]
 class ArithmeticProblems(Settings):
     """Evaluation problems: chains of three operations modulo 5."""
 
+    ID = "ArithmeticProblems"
+
     problems: PositiveInt = 200
     products: bool = False
     """True: every chain multiplies at least once. False: chains only add and subtract."""
@@ -19,6 +21,8 @@ class ArithmeticProblems(Settings):
 
 class ArithmeticCorpus(Settings):
     """Worked solutions to problems that no synthetic dataset holds."""
+
+    ID = "ArithmeticCorpus"
 
     examples: PositiveInt = 20_000
     reasoning: _Probability = 0.0

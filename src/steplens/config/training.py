@@ -13,6 +13,8 @@ HEAD_SIZE = 32
 class Architecture(Settings):
     """A Qwen2 model that is trained from scratch, with its tokenizer."""
 
+    ID = "Architecture"
+
     layers: PositiveInt = 4
     width: Annotated[int, Field(gt=0, multiple_of=HEAD_SIZE)] = 64
     context: PositiveInt = 1024
@@ -22,6 +24,8 @@ class Architecture(Settings):
 
 class Training(Settings):
     """Trains a policy on traces or a PRM on step labels."""
+
+    ID = "Training"
 
     corpora: Names
     base: str | None = None

@@ -8,41 +8,114 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from statistics import NormalDist
-from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from steplens.config.guidance import Statistics
+from steplens.core.rows import row_of, table_of
+from steplens.core.stats.bootstrap import MIN_PROBLEMS, Bootstrap
 from steplens.diagnosis.context import has_both_outcomes
 from steplens.diagnosis.rewrites import NO_STEPS, by_rewrite, compared
 from steplens.diagnosis.schemas import CUTS
 from steplens.errors import NotEstimable
-from steplens.stats.bootstrap import MIN_PROBLEMS, Bootstrap
-from steplens.stats.intervals import Interval
 
-_COLUMNS: dict[str, Any] = {
-    **{"flagged": bool, "cause": str, "evidence": str},
-    **{"loss": float, "ci_low": float, "ci_high": float, "problems": int},
-}
-_SIZES = dict.fromkeys(
-    ("prevalence", "placebo", "in_order", "neutral_in_order", "detectable"), float
-)
-# With enough steps, even a reward that falls by a thousandth does so surely.
+# With enough steps, even a reward that falls by a thousandth does so significantly.
 _NOTICED = 0.01
-_BLIND = "The PRM does not surely notice an arithmetic error in this policy's steps as written."
+_BLIND = "The PRM does not significantly penalise an arithmetic error in this policy's steps."
 _POWER = 0.8
 _Resample = Callable[[pl.Series], Bootstrap]
 
 
+@dataclass
+class CauseRow:
+    """A row of the table `causes` weighs one of the four causes."""
+
+    flagged: bool | None = None
+    """It is true if the loss is significantly above the tolerance, and empty if the data cannot
+    tell."""
+    cause: str | None = None
+    """The cause is `context`, `formatting`, `reflection` or `features`."""
+    evidence: str | None = None
+    """It names the test that shows the loss."""
+    loss: float | None = None
+    """This share of the ability to tell right from wrong is lost where the cause occurs; 1 leaves a
+    coin toss."""
+    ci_low: float | None = None
+    """This is the lower end of the interval of `loss`."""
+    ci_high: float | None = None
+    """This is the upper end of the interval of `loss`."""
+    problems: int | None = None
+    """It was measured on this many test problems."""
+    tolerance: float | None = None
+    """A loss up to this counts as harmless."""
+    prevalence: float | None = None
+    """The cause occurs in this share of the policy's steps."""
+    placebo: float | None = None
+    """A control that should cost nothing shows this loss."""
+    in_order: float | None = None
+    """This share of the pairs of a right and a wrong step, in either form, is ranked rightly."""
+    neutral_in_order: float | None = None
+    """This share of the pairs is ranked rightly under a neutral edit."""
+    detectable: float | None = None
+    """A loss of this size would have been flagged four times in five."""
+    tests: int | None = None
+    """The interval is corrected for this many tests of the cause."""
+    at_most: float | None = None
+    """This is the highest upper bound of the loss in any of those tests."""
+    note: str | None = None
+    """It says why a number is missing, or what limits it."""
+
+
+@dataclass
+class DiagnosisRow:
+    """A row of the table `diagnosis` names why one PRM fails on one policy."""
+
+    flagged: bool | None = None
+    """It is true if a cause was found, false if none was, and empty if the data cannot tell."""
+    cause: str | None = None
+    """This is the flagged cause with the highest lower bound, or `none`."""
+    evidence: str | None = None
+    """It names the test that shows the loss."""
+    loss: float | None = None
+    """This share of the ability to tell right from wrong is lost where the cause occurs; 1 leaves a
+    coin toss."""
+    ci_low: float | None = None
+    """This is the lower end of the interval of `loss`."""
+    ci_high: float | None = None
+    """This is the upper end of the interval of `loss`."""
+    problems: int | None = None
+    """It was measured on this many test problems."""
+    error_shift: float | None = None
+    """An injected arithmetic error changes a step's reward by this much."""
+    error_shift_low: float | None = None
+    """This is the lower end of the interval of `error_shift`."""
+    error_shift_high: float | None = None
+    """This is the upper end of the interval of `error_shift`."""
+    notices_errors: bool | None = None
+    """It is true if an injected error significantly lowers the reward, by 0.01 or more."""
+    prevalence: float | None = None
+    """The cause occurs in this share of the policy's steps."""
+    placebo: float | None = None
+    """A control that should cost nothing shows this loss."""
+    in_order: float | None = None
+    """This share of the pairs of a right and a wrong step, in either form, is ranked rightly."""
+    neutral_in_order: float | None = None
+    """This share of the pairs is ranked rightly under a neutral edit."""
+    detectable: float | None = None
+    """A loss of this size would have been flagged four times in five."""
+    note: str | None = None
+    """It says why a number is missing, or what limits it."""
+
+
 @dataclass(frozen=True)
 class Measurements:
-    """Of one PRM on one policy."""
+    """All that was measured of one PRM on one policy."""
 
     steps: pl.DataFrame
     variants: pl.DataFrame
-    """With the neutral edit among them."""
+    """The neutral edit is among them."""
     ablations: pl.DataFrame
     cuts: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=CUTS))
     prevalence: Mapping[str, float] = field(default_factory=dict)
@@ -60,87 +133,68 @@ class _Test:
     neutral_in_order: float | None = None
 
 
-@dataclass(frozen=True)
-class _Finding:
-    evidence: str
-    loss: Interval
-    problems: int
-    prevalence: float | None = None
-    placebo: float | None = None
-    """The loss that the control shows."""
-    in_order: float | None = None
-    """Of the four pairs of a right and a wrong step in either form, the share ranked rightly."""
-    neutral_in_order: float | None = None
-    tests: int = 1
-    at_most: float | None = None
-    """The highest upper bound of all tests."""
-    margin: float | None = None
-    """How far above the tolerance a loss must lie to be flagged with the chance `_POWER`."""
-
-
 def cause_table(
     measured: Measurements, tolerance: float, statistics: Statistics, seed: int
 ) -> pl.DataFrame:
-    """One row per cause. `flagged` is null where the data cannot tell."""
+    """Return one row per cause. `flagged` is null where the data cannot tell."""
     resample = partial(Bootstrap, statistics=statistics, seed=seed)
     tests = {
-        "context": partial(_context, measured, resample, statistics),
-        "formatting": partial(_rewrites, measured, "formatting", resample, statistics),
-        "reflection": partial(_rewrites, measured, "reflection", resample, statistics),
+        "context": partial(_context, measured, resample, tolerance, statistics),
+        "formatting": partial(_rewrites, measured, "formatting", resample, tolerance, statistics),
+        "reflection": partial(_rewrites, measured, "reflection", resample, tolerance, statistics),
         "features": partial(_features, measured.ablations, resample, tolerance),
     }
-    rows: list[dict[str, Any]] = []
+    rows = []
     for cause, test in tests.items():
         try:
-            found = test()
+            row = test()
         except NotEstimable as reason:
-            rows.append({"cause": cause, "note": str(reason)})
-            continue
-        row = vars(found) | {"cause": cause, "flagged": found.loss.low > tolerance}
-        row |= zip(("loss", "ci_low", "ci_high"), found.loss, strict=True)
-        row["detectable"] = None if found.margin is None else tolerance + found.margin
-        if found.loss.low <= tolerance < (found.at_most or 0):
-            row["note"] = "An interval includes the tolerance; more problems would settle it."
+            row = CauseRow(note=str(reason))
+        row.cause, row.tolerance = cause, tolerance
+        if row.ci_low is not None:
+            row.flagged = row.ci_low > tolerance
+            if not row.flagged and tolerance < (row.at_most or 0):
+                row.note = "An interval includes the tolerance; more problems would settle it."
         rows.append(row)
-    columns = _COLUMNS | _SIZES | {"tests": int, "at_most": float, "note": str}
-    table = pl.DataFrame(rows, pl.Schema(columns))
-    return table.insert_column(len(_COLUMNS), pl.lit(tolerance).alias("tolerance"))
+    return table_of(CauseRow, rows)
 
 
 def diagnosis_table(
     causes: pl.DataFrame, variants: pl.DataFrame, statistics: Statistics, seed: int
 ) -> pl.DataFrame:
-    """One row: the flagged cause with the highest lower bound.
+    """Return one row, which names the flagged cause with the highest lower bound.
 
     Features are how any of the others is carried out, so they are named only if none of those is.
     """
     written = compared(variants).filter(pl.col("rewrite").is_null())
     sample = Bootstrap(written["problem_id"], statistics, seed)
-    errors = sample.columns("error_shift", -sample.ratio(written["written_cost"]))
+    shift, low, high = sample.bounds(-sample.ratio(written["written_cost"]))
     flagged = causes.filter("flagged").sort(pl.col("cause") == "features", -pl.col("ci_low"))
-    high = errors["error_shift_high"]
     notices = None if high is None else high < -_NOTICED
-    row: dict[str, Any] = {"cause": "none", "problems": sample.problems}
+    row = DiagnosisRow(cause="none", problems=sample.problems)
     if not flagged.is_empty():
-        row = flagged.row(0, named=True) | {"note": _BLIND if notices is False else None}
+        row = row_of(DiagnosisRow, flagged.row(0, named=True))
+        row.note = _BLIND if notices is False else None
     elif notices is None:
-        row["note"] = sample.note if written.height else NO_STEPS
+        row.note = sample.note if written.height else NO_STEPS
     elif not notices:
-        row |= {"evidence": "does not notice errors", "note": _BLIND}
+        row.evidence, row.note = "does not notice errors", _BLIND
     elif not causes["flagged"].count():
-        row["note"] = "None of the four causes could be judged."
+        row.note = "None of the four causes could be judged."
     else:
-        sizes = causes.filter(pl.col("at_most").is_not_null())["detectable"]
-        row |= {"flagged": False, "detectable": None if sizes.has_nulls() else sizes.max()}
+        sizes = causes.filter(pl.col("at_most").is_not_null())["detectable"].to_list()
+        row.flagged, row.detectable = False, None if None in sizes else max(sizes, default=None)
         unsettled = causes.filter(pl.col("note").is_not_null())["cause"]
-        row["note"] = f"Not settled: {', '.join(unsettled)}." if len(unsettled) else None
-    columns = _COLUMNS | dict.fromkeys(errors, float) | {"notices_errors": bool} | _SIZES
-    row |= {**errors, "notices_errors": notices}
-    return pl.DataFrame([row], pl.Schema(columns | {"note": str}))
+        row.note = f"Not settled: {', '.join(unsettled)}." if len(unsettled) else None
+    row.error_shift, row.error_shift_low, row.error_shift_high = shift, low, high
+    row.notices_errors = notices
+    return table_of(DiagnosisRow, [row])
 
 
-def _context(measured: Measurements, resample: _Resample, statistics: Statistics) -> _Finding:
-    """How well the same steps tell right traces from wrong ones, with and without their context."""
+def _context(
+    measured: Measurements, resample: _Resample, tolerance: float, statistics: Statistics
+) -> CauseRow:
+    """Compare how well the same steps tell right traces apart, with and without their context."""
     steps, cuts = measured.steps, measured.cuts
     if steps.is_empty():
         raise NotEstimable("No test problem has a scored step.")
@@ -152,7 +206,9 @@ def _context(measured: Measurements, resample: _Resample, statistics: Statistics
             "shortcut of position."
         )
     if not share:
-        return _Finding("no step overflows", Interval(0, 0, 0), steps["problem_id"].n_unique(), 0)
+        row = CauseRow(evidence="no step overflows", prevalence=0.0, tests=1)
+        row.loss = row.ci_low = row.ci_high = 0.0
+        return replace(row, problems=steps["problem_id"].n_unique())
     if overflowing["problem_id"].n_unique() < MIN_PROBLEMS:
         raise NotEstimable(f"Steps overflow on fewer than {MIN_PROBLEMS} test problems.")
     if not has_both_outcomes(cuts):
@@ -165,14 +221,19 @@ def _context(measured: Measurements, resample: _Resample, statistics: Statistics
     if cuts["overflow"][0]:
         evidence, edge, reference = "steps past the context", whole, cut
     if sample.interval(reference).low <= 0:
-        raise NotEstimable("Even without overflow, rewards do not surely tell right traces apart.")
+        raise NotEstimable("Even without overflow, right traces have no significant lead.")
     control = float((whole[0] - placebo[0]) / reference[0])
-    return _worst([_Test(evidence, sample, _loss(edge, reference), share, control)], statistics)
+    test = _Test(evidence, sample, _loss(edge, reference), share, control)
+    return _worst([test], tolerance, statistics)
 
 
 def _rewrites(
-    measured: Measurements, cause: str, resample: _Resample, statistics: Statistics
-) -> _Finding:
+    measured: Measurements,
+    cause: str,
+    resample: _Resample,
+    tolerance: float,
+    statistics: Statistics,
+) -> CauseRow:
     """The worst of the rewrites that bear on this policy.
 
     A form that the policy never writes cannot spoil its search. So a rewrite counts if both forms
@@ -194,18 +255,18 @@ def _rewrites(
         telling = any(noticed) or sample.interval(lead).low > 0
         weight = float(steps["weight"].sum())
         orders = [
-            1 - float(steps[each].sum()) / weight if weight else None
-            for each in ("inverted", "neutral_inverted")
+            1 - float(steps[column].sum()) / weight if weight else None
+            for column in ("inverted", "neutral_inverted")
         ]
         if first["native"] and telling and weight:
             # Pairs in one form are left to the other test. They would halve the size of a bonus.
             lost, control = (
-                2 * sample.ratio(steps[each], steps["weight"])
-                for each in ("mixed", "neutral_mixed")
+                2 * sample.ratio(steps[column], steps["weight"])
+                for column in ("mixed", "neutral_mixed")
             )
             evidence, losses = f"{name}: reorders right and wrong", _loss(1 - lost, 1 - control)
-            own = 2 * sample.ratio(steps["written_inverted"], steps["weight"])
-            noise = float(_loss(1 - control, 1 - own)[0])
+            as_written = 2 * sample.ratio(steps["written_inverted"], steps["weight"])
+            noise = float(_loss(1 - control, 1 - as_written)[0])
             tests.append(_Test(evidence, sample, losses, share, noise, *orders))
         if noticed[0]:
             hidden = np.minimum(_loss(styled, plain), 1)
@@ -217,30 +278,36 @@ def _rewrites(
             f"The policy has no {cause} habit that shows in {MIN_PROBLEMS} test problems and "
             "could be weighed against an error."
         )
-    return _worst(tests, statistics)
+    return _worst(tests, tolerance, statistics)
 
 
-def _worst(tests: list[_Test], statistics: Statistics) -> _Finding:
+def _worst(tests: list[_Test], tolerance: float, statistics: Statistics) -> CauseRow:
     """The test with the highest lower bound, allowing for their number."""
-    findings = []
-    for test in tests:
-        loss = test.sample.interval(test.losses, len(tests))
-        sizes = test.prevalence, test.placebo, test.in_order, test.neutral_in_order
-        findings.append(_Finding(test.evidence, loss, test.sample.problems, *sizes, len(tests)))
+    losses = [test.sample.interval(test.losses, len(tests)) for test in tests]
+    loss, worst = max(zip(losses, tests, strict=True), key=lambda pair: pair[0].low)
     quantile = NormalDist().inv_cdf
     needed = quantile(1 - (1 - statistics.confidence) / 2 / len(tests)) + quantile(_POWER)
     # Clipped resamples do not spread, which would pass for great power.
     is_clipped = any(test.losses[0] <= -1 for test in tests)
     spread = max(float(np.nanstd(test.losses)) for test in tests)
-    return replace(
-        max(findings, key=lambda finding: finding.loss.low),
-        at_most=max(finding.loss.high for finding in findings),
-        margin=None if is_clipped else needed * spread,
+    return CauseRow(
+        evidence=worst.evidence,
+        loss=loss.estimate,
+        ci_low=loss.low,
+        ci_high=loss.high,
+        problems=worst.sample.problems,
+        prevalence=worst.prevalence,
+        placebo=worst.placebo,
+        in_order=worst.in_order,
+        neutral_in_order=worst.neutral_in_order,
+        detectable=None if is_clipped else tolerance + needed * spread,
+        tests=len(tests),
+        at_most=max(interval.high for interval in losses),
     )
 
 
-def _features(ablations: pl.DataFrame, resample: _Resample, tolerance: float) -> _Finding:
-    """Whether errors cost more without the top features, in the layer where those matter most."""
+def _features(ablations: pl.DataFrame, resample: _Resample, tolerance: float) -> CauseRow:
+    """Test whether errors cost more without the top features of the most influential layer."""
     if ablations.is_empty():
         raise NotEstimable("No validated feature was ablated on this policy's steps.")
     layer = ablations.sort("selection_effect", "layer")["layer"][-1]
@@ -248,7 +315,7 @@ def _features(ablations: pl.DataFrame, resample: _Resample, tolerance: float) ->
     sample = resample(steps["problem_id"])
     intact, ablated = (sample.totals(steps[f"{state}_cost"]) for state in ("intact", "ablated"))
     if sample.interval(ablated).low <= 0:
-        raise NotEstimable("Without its top features, the PRM does not surely notice errors.")
+        raise NotEstimable("Without its top features, errors are not significantly penalised.")
     named = f"features {', '.join(map(str, steps['features'][0]))} of layer {layer}"
     loss = sample.interval(_loss(intact, ablated))
     if loss.low <= tolerance:
@@ -256,7 +323,9 @@ def _features(ablations: pl.DataFrame, resample: _Resample, tolerance: float) ->
             f"Cannot tell: ablating {named} brings few hidden errors to light, if any. Other "
             "features, or what the SAE does not reconstruct, may carry a fault all the same."
         )
-    return _Finding(f"{named}: hide errors", loss, sample.problems)
+    row = CauseRow(evidence=f"{named}: hide errors", problems=sample.problems, tests=1)
+    row.loss, row.ci_low, row.ci_high = loss
+    return row
 
 
 def _loss(edge: NDArray, reference: NDArray) -> NDArray:

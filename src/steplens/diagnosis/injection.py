@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from random import Random
 from typing import Literal
 
-from steplens.data.step_types import calculations
+from steplens.core.step_types import calculations
 
 ErrorKind = Literal["result", "number", "operator", "comparison", "answer", "question"]
 """`question` leaves the step alone and swaps the problem, so `corruptions` never gives it."""
@@ -87,7 +87,7 @@ def inject_error(step: str) -> str | None:
 
 
 def corruptions(step: str, seed: int) -> list[Corruption]:
-    """One error of each kind that the step has room for. The seed picks among places."""
+    """Make one error of each kind that the step has room for. The seed picks among places."""
     spans = calculations(step, loose=True)
     answers = [match.end() for match in _ANSWER.finditer(step)]
     results = [span.stop for span in spans if span.stop not in answers]
@@ -98,15 +98,17 @@ def corruptions(step: str, seed: int) -> list[Corruption]:
         "comparison": [(*m.span(), _COMPARISONS[m[0]]) for m in _COMPARISON.finditer(step)],
         "answer": [_off_by_one(step, end) for end in answers[-1:]],
     }
-    random, found = Random(seed), []
+    random, corrupted = Random(seed), []
     for kind, options in changes.items():
         if options:
             start, end, _ = change = random.choice(options)
             old = step[start:end]
             what = "digit" if old.isdigit() else old if kind == "operator" else "other"
             inside = any(start in span for span in spans)
-            found.append(Corruption(kind, _changed(step, change), start, f"{kind} {what} {inside}"))
-    return found
+            corrupted.append(
+                Corruption(kind, _changed(step, change), start, f"{kind} {what} {inside}")
+            )
+    return corrupted
 
 
 def _numbers(step: str, taken: set[int]) -> Iterator[_Change]:

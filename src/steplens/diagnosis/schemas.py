@@ -1,36 +1,71 @@
 """Columns of the tables that pass between jobs."""
 
+from dataclasses import dataclass
+
 import polars as pl
 
-FEATURE_EFFECTS = pl.Schema(
-    {
-        # Null in the one row of a layer that has nothing to ablate; `note` says why.
-        "feature": pl.Int32(),
-        # 1 is the layer's most influential feature, by `selection_effect`.
-        "rank": pl.Int32(),
-        # Mean absolute change of a step's logit on train and validation problems. Choose by this.
-        "selection_effect": pl.Float64(),
-        # The same on test problems.
-        "effect": pl.Float64(),
-        "ci_low": pl.Float64(),
-        "ci_high": pl.Float64(),
-        # Signed: negative if rewards fall without the feature.
-        "shift": pl.Float64(),
-        # Of features that were not validated and are about as active.
-        "random_effect": pl.Float64(),
-        # `effect` minus `random_effect`, paired by problem.
-        "excess": pl.Float64(),
-        "excess_low": pl.Float64(),
-        "excess_high": pl.Float64(),
-        # The tokens of a step that set the feature off, and the class of the first.
-        "top_tokens": pl.List(pl.String()),
-        "category": pl.String(),
-        # The tokens at which it is active: `top_tokens` of the table `features`.
-        "fires_on": pl.List(pl.String()),
-        "note": pl.String(),
-    }
-)
-"""One row per feature that was measured. The table `feature_effects` adds `prm` and `layer`."""
+from steplens.core.rows import Int32
+
+
+@dataclass
+class FeatureEffect:
+    """A row of the table `feature_effects` says what ablating one SAE feature does."""
+
+    feature: Int32 | None = None
+    """This is the feature's number in its layer. It is empty if there is nothing to ablate."""
+    rank: Int32 | None = None
+    """The layer's most influential feature, by `selection_effect`, has rank 1."""
+    selection_effect: float | None = None
+    """This is the mean absolute change of a step's logit on train and validation problems."""
+    effect: float | None = None
+    """This is the mean absolute change of a step's logit on test problems."""
+    ci_low: float | None = None
+    """This is the lower end of the interval of `effect`."""
+    ci_high: float | None = None
+    """This is the upper end of the interval of `effect`."""
+    shift: float | None = None
+    """This is the signed change, which is negative if rewards fall without the feature."""
+    random_effect: float | None = None
+    """Features that were not validated and are about as active have this effect."""
+    excess: float | None = None
+    """This is `effect` minus `random_effect`, paired by problem."""
+    excess_low: float | None = None
+    """This is the lower end of the interval of `excess`."""
+    excess_high: float | None = None
+    """This is the upper end of the interval of `excess`."""
+    top_tokens: list[str] | None = None
+    """These tokens of a step set the feature off."""
+    category: str | None = None
+    """The first of those tokens is of this class."""
+    fires_on: list[str] | None = None
+    """The feature is active at these tokens."""
+    note: str | None = None
+    """It says why a number is missing, or what limits it."""
+
+
+@dataclass(frozen=True)
+class Carrier:
+    """A row of the table `shortcut_features` names an SAE feature that carries a cue."""
+
+    policy: str | None = None
+    """The cue was confirmed on this policy's steps."""
+    cue: str | None = None
+    """It names the cue."""
+    rank: Int32 | None = None
+    """The feature that correlates most with the cue has rank 1."""
+    feature: Int32 | None = None
+    """This is the feature's number in its layer."""
+    correlation: float | None = None
+    """Its peak in a step correlates this much with the cue, on the problems that chose it."""
+    auroc: float | None = None
+    """This is the chance that it peaks higher in a test step with the cue than in one without."""
+    ci_low: float | None = None
+    """This is the lower end of the interval of `auroc`."""
+    ci_high: float | None = None
+    """This is the upper end of the interval of `auroc`."""
+    note: str | None = None
+    """It says why a number is missing, or what limits it."""
+
 
 VARIANTS = pl.Schema(
     {

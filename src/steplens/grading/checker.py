@@ -10,7 +10,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from steplens.data.functions import described, load_function
+from steplens.core.function_log import keep_example
+from steplens.core.functions import described, load_function
 from steplens.errors import InputError
 
 _FORM = "(problem: str, response: str, gold: str | None) that returns True or False"
@@ -53,8 +54,11 @@ def _serve(seconds: float, memory_mb: int, reference: str) -> None:
     for line in requests:
         # The parent keeps the wall time; this ends a busy checker whose parent has died.
         signal.setitimer(signal.ITIMER_PROF, seconds)
-        reply = _reply(function, json.loads(line))
+        reply = _reply(function, request := json.loads(line))
         signal.setitimer(signal.ITIMER_PROF, 0)
+        if "equal" in reply:
+            arguments = [request[name] for name in ("problem", "response", "gold")]
+            keep_example(reference, arguments, [float(reply["equal"])])
         print(json.dumps(reply), file=replies, flush=True)
 
 

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
-from steplens.data.choices import LETTERS
-from steplens.grading.boxes import find_boxes
+from steplens.core.records import LETTERS
+from steplens.grading.extraction import find_boxes
 
 _TAIL = 3000
 _OPENING = 300
@@ -55,6 +56,7 @@ _REJECTION = re.compile(r"\b(?:not|incorrect|wrong|false|rules? out|eliminat\w+)
 _REVISION = re.compile(r"\b(?:wait|actually|mistake|instead)\b", re.I)
 
 
+@lru_cache(maxsize=4096)
 def labelled(text: str) -> tuple[str, str] | None:
     """The letter and the rest of a text such as "B", "(B) 36" or "B. Nitrogen"."""
     plain = _STYLE.sub("", text).strip()

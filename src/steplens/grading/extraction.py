@@ -1,8 +1,9 @@
 """Finding the answer in a response. The gold plays no part, so it cannot steer the choice."""
 
 import re
+from dataclasses import dataclass
+from functools import lru_cache
 
-from steplens.grading.boxes import Box, find_boxes
 from steplens.grading.prose import final_statement, unboxed_answer
 
 _LONGEST_GAP = 80
@@ -16,6 +17,24 @@ _REVISION = re.compile(
 _CALCULATION = re.compile(r"\d\s*[-+*/=]|\\(?:frac|times|cdot)")
 _WORKED_GOLD = re.compile(r"^####\s*(.+)\s*\Z", re.M)
 _GOLD_SENTENCE = re.compile(r"\b[Aa]nswer(?: is|:)|^\s*[A-Z][a-z]+,? (?:\S+ ){0,12}(?:is|are) ")
+
+
+_COMMAND = r"\\(?:boxed|fbox|framebox)"
+_BOX_COMMAND = re.compile(_COMMAND)
+_TOKEN = re.compile(
+    rf"(?P<box>{_COMMAND}\s{{0,8}}\{{)"
+    rf"|{_COMMAND} (?P<bare>[^\s${{}}]*[^\s${{}}.,])|\\[\\{{}}]|[{{}}]"
+)
+_PLACEHOLDER = re.compile(
+    r"[\s.?]*|\\[lc]?dots|(?:\\text\{)?\[?(?:your |final )*answer\]?\}?", re.I
+)
+
+
+@dataclass(frozen=True)
+class Box:
+    start: int
+    end: int
+    content: str
 
 
 def extract_answer(
@@ -39,6 +58,7 @@ def extract_answer(
     return restated or ", ".join(boxed)
 
 
+@lru_cache(maxsize=4096)
 def extract_gold(gold: str) -> str:
     """A gold may be bare, or come inside a sentence or a worked solution."""
     if worked := _WORKED_GOLD.search(gold):
@@ -68,3 +88,28 @@ def _continues(gap: str, several: bool) -> bool:
     return bool(_LINK.search(gap)) and not (
         _SENTENCE_END.search(gap) or _CALCULATION.search(named_next)
     )
+
+
+def find_boxes(text: str) -> list[Box]:
+    """The balanced boxes in order. Empty ones quote the prompt and are left out.
+
+    A box around other boxes gives way to them. One pass, as looping models write thousands.
+    """
+    if not (first := _BOX_COMMAND.search(text, text.find("\\"))):
+        return []
+    boxes: list[Box] = []
+    opened: list[re.Match[str]] = []
+    # Earlier braces change nothing, but a backslash may escape that of the command.
+    for token in _TOKEN.finditer(text, len(text[: first.start()].rstrip("\\"))):
+        if token["bare"]:
+            boxes.append(Box(token.start(), token.end(), token["bare"]))
+        elif token["box"] or token[0] == "{":
+            opened.append(token)
+        elif token[0] == "}" and opened:
+            opener = opened.pop()
+            if not opener["box"] or (boxes and boxes[-1].start > opener.start()):
+                continue
+            content = text[opener.end() : token.start()].strip()
+            if not _PLACEHOLDER.fullmatch(content):
+                boxes.append(Box(opener.start(), token.end(), content))
+    return boxes

@@ -2,30 +2,37 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Self
+from typing import NamedTuple, Self
 
-from steplens.data.choices import LETTERS, split_options
-from steplens.data.records import Problem
-from steplens.data.thinking_tags import after_thinking
-from steplens.data.turns import before_end_token, before_next_question
+from steplens.core.records import LETTERS, Problem, split_options
+from steplens.core.thinking import after_thinking
+from steplens.core.turns import before_end_token, before_next_question
 from steplens.errors import InputError
-from steplens.grading.boxes import find_boxes
 from steplens.grading.choices import labelled, stated_choice
-from steplens.grading.extraction import extract_answer, extract_gold
+from steplens.grading.extraction import extract_answer, extract_gold, find_boxes
 from steplens.grading.notation import normalise, same_spelling
 from steplens.grading.numerals import Tolerance, compare_plain
 from steplens.grading.programs import extract_program, is_program
-from steplens.grading.sandbox import passes
+from steplens.grading.sandbox import passes, require_isolation
 from steplens.grading.structure import members
 from steplens.grading.worker import GraderFailure, Worker
 
 _LONGEST_ANSWER = 2000
 """Characters. Rewriting happens in this process, outside the worker's limits."""
 _REMEMBERED = 2**16
+_LETTERS = set(LETTERS)
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,99}")
 
 _Verdict = tuple[bool | None, str | None]
+
+
+class _Unsettled(NamedTuple):
+    """A gold and an answer, normalised for the worker."""
+
+    gold: str
+    answer: str
 
 
 @dataclass(frozen=True)
@@ -51,12 +58,14 @@ class Grader:
         seconds: float = 10,
         memory_mb: int = 2048,
         run_code: bool = False,
+        allow_network: bool = False,
         function: str | None = None,
     ) -> None:
         self._rel_tol = rel_tol
         self._seconds = seconds
         self._memory_mb = memory_mb
         self._run_code = run_code
+        self._allow_network = allow_network
         self._worker = Worker(seconds, memory_mb)
         self._checker = Worker(seconds, memory_mb, function) if function else None
         # Failures are remembered too, so that a hostile answer costs its time limit once.
@@ -136,18 +145,48 @@ class Grader:
     def answer_classes(self, answers: Sequence[str | None]) -> list[int | None]:
         """Number equivalent answers alike, from 0 in order of appearance, for majority votes."""
         founders: list[str] = []
+        non_integers: list[str] = []
         classes: dict[str, int] = {}
+        in_batches = True
         for answer in answers:
             if answer is None or answer in classes:
                 continue
-            matches = (n for n, founder in enumerate(founders) if self._agree(founder, answer))
+            # Integers that are written differently differ.
+            is_integer = _INTEGER.fullmatch(answer)
+            rivals = non_integers if is_integer else founders
+            try:
+                rivals = self._not_ruled_out(rivals, answer) if in_batches else rivals
+            except GraderFailure:  # One pair has reached a limit, which must not spoil the others.
+                in_batches = False
+            matches = (classes[rival] for rival in rivals if self._agree(rival, answer))
             classes[answer] = next(matches, len(founders))
             if classes[answer] == len(founders):
                 founders.append(answer)
+                if not is_integer:
+                    non_integers.append(answer)
         return [None if answer is None else classes[answer] for answer in answers]
 
+    def _not_ruled_out(self, rivals: list[str], answer: str) -> list[str]:
+        """The rivals that may agree with `answer`, found with one request to the worker."""
+        tolerance = Tolerance(self._rel_tol)
+        possible: set[str] = set()
+        unsettled: list[tuple[str, _Unsettled]] = []
+        for rival in (each for each in rivals if _are_comparable(each, answer)):
+            for first, second in ((rival, answer), (answer, rival)):
+                settled = _settled(first, second, tolerance, None, False)
+                if isinstance(settled, _Unsettled):
+                    unsettled.append((rival, settled))
+                elif settled[0]:
+                    possible.add(rival)
+        pairs = [pair for _, pair in unsettled]
+        verdicts = self._worker.compare_all(pairs, tolerance=vars(tolerance), unit=None)
+        for (rival, _), verdict in zip(unsettled, verdicts, strict=True):
+            if verdict is not False:
+                possible.add(rival)
+        return [rival for rival in rivals if rival in possible]
+
     def _agree(self, first: str, second: str) -> bool:
-        if is_program(first) or is_program(second) or {first, second} <= set(LETTERS):
+        if not _are_comparable(first, second):
             return False
         tolerance = Tolerance(self._rel_tol)
         verdict, failure = self._compare(first, second, tolerance, None, False)
@@ -159,23 +198,13 @@ class Grader:
     def _compare_afresh(
         self, gold: str, answer: str, tolerance: Tolerance, unit: str | None, several: bool
     ) -> _Verdict:
-        if gold == answer:
-            return True, None
-        if max(len(gold), len(answer)) > _LONGEST_ANSWER:
-            return None, f"the answer or gold is longer than {_LONGEST_ANSWER} characters"
-        gold = normalise(gold, listing=several)
-        if not gold:
-            return None, "the problem has no gold answer"
-        # Against a list, "100,200" is two numbers, unless that makes too many.
-        listed, count = normalise(answer, listing=True), len(members(gold))
-        answer = listed if 1 < count == len(members(listed)) else normalise(answer)
-        if same_spelling(gold, answer):
-            return True, None
-        if (plain := compare_plain(gold, answer, tolerance, unit)) is not None:
-            return plain, None
+        settled = _settled(gold, answer, tolerance, unit, several)
+        if not isinstance(settled, _Unsettled):
+            return settled
+        gold, answer = settled
         try:
             return self._worker.compare(
-                gold=gold, answer=answer, tolerance=asdict(tolerance), unit=unit
+                gold=gold, answer=answer, tolerance=vars(tolerance), unit=unit
             ), None
         except GraderFailure as failure:
             return None, str(failure)
@@ -188,6 +217,8 @@ class Grader:
                 "These problems are graded by running code that a model wrote. "
                 "Set grading.run_code to true to allow that."
             )
+        if not self._allow_network:
+            require_isolation()
         program = extract_program(text, tests, finished=finished)
         if program is None:
             return Grade(None, False)
@@ -199,6 +230,34 @@ class Grader:
             return passes(list(sources), self._seconds, self._memory_mb), None
         except GraderFailure as failure:
             return None, str(failure)
+
+
+def _settled(
+    gold: str, answer: str, tolerance: Tolerance, unit: str | None, several: bool
+) -> _Verdict | _Unsettled:
+    """The verdict, if it can be reached without sympy."""
+    if gold == answer:
+        return True, None
+    if max(len(gold), len(answer)) > _LONGEST_ANSWER:
+        return None, f"the answer or gold is longer than {_LONGEST_ANSWER} characters"
+    is_exact = not (unit or tolerance.relative or tolerance.absolute)
+    if is_exact and _INTEGER.fullmatch(gold) and _INTEGER.fullmatch(answer):
+        return False, None
+    gold = normalise(gold, listing=several)
+    if not gold:
+        return None, "the problem has no gold answer"
+    # Against a list, "100,200" is two numbers, unless that makes too many.
+    listed, count = normalise(answer, listing=True), len(members(gold))
+    answer = listed if 1 < count == len(members(listed)) else normalise(answer)
+    if same_spelling(gold, answer):
+        return True, None
+    if (plain := compare_plain(gold, answer, tolerance, unit)) is not None:
+        return plain, None
+    return _Unsettled(gold, answer)
+
+
+def _are_comparable(first: str, second: str) -> bool:
+    return not (is_program(first) or is_program(second) or {first, second} <= _LETTERS)
 
 
 def _value(text: str) -> str | None:

@@ -12,6 +12,7 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
+from steplens.errors import InputError
 from steplens.grading.worker import GraderFailure
 
 _HARNESS = Path(__file__).with_name("harness.py")
@@ -28,6 +29,16 @@ def isolation() -> tuple[str, ...]:
             if probe.returncode == 0:
                 return (unshare, *options)
     return ()
+
+
+def require_isolation() -> None:
+    """Stop unless programs can be run here without a network."""
+    if not isolation():
+        raise InputError(
+            "grading runs code that a model wrote, and this machine cannot cut that code off from "
+            "the network, which takes Linux's `unshare` and user namespaces. Use another machine, "
+            "or let the code reach the network with `runtime: {allow_network: true}`"
+        )
 
 
 def passes(sources: list[str], seconds: float, memory_mb: int) -> bool:

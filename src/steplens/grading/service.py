@@ -10,9 +10,15 @@ from typing import Any
 
 from steplens.grading.equivalence import Comparison, UnusableGold
 from steplens.grading.numerals import Tolerance
+from steplens.grading.symbolic import forget_values
+
+_SLOW_SECONDS = 1
 
 
 def _reply(request: dict[str, Any]) -> dict[str, Any]:
+    if pairs := request.pop("pairs", None):
+        replies = (_reply({**request, "gold": gold, "answer": answer}) for gold, answer in pairs)
+        return {"equal": [reply.get("equal") for reply in replies]}
     comparison = Comparison(Tolerance(**request["tolerance"]), request["unit"])
     try:
         return {"equal": comparison.equivalent(request["gold"], request["answer"])}
@@ -41,7 +47,9 @@ def _serve(seconds: float, memory_mb: int) -> None:
     for line in sys.stdin:
         signal.setitimer(signal.ITIMER_PROF, seconds)
         reply = _reply(json.loads(line))
-        signal.setitimer(signal.ITIMER_PROF, 0)
+        left, _ = signal.setitimer(signal.ITIMER_PROF, 0)
+        if seconds - left > _SLOW_SECONDS:
+            forget_values()
         print(json.dumps(reply), file=replies, flush=True)
 
 

@@ -1,7 +1,11 @@
-"""Taking normalised answers apart: lists, tuples, matrices and equations."""
+"""Taking normalised answers apart: lists, tuples, matrices and equations.
+
+A vote compares each answer with many others, so results are cached and must not be changed.
+"""
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 _LABEL = re.compile(
     r"^(?:\\text\{[^{}]*(?::|\bis|\bare)\s*\}|\\text\{[^{}]*\} ?:|[A-Za-z][a-z ]{2,}:)\s*(?=\S)"
@@ -40,6 +44,7 @@ def inside_braces(text: str) -> str | None:
     return found[1].strip() if found and _is_balanced(found[1]) else None
 
 
+@lru_cache(maxsize=4096)
 def members(text: str) -> list[str]:
     """The answers in a list or set, with ± written out and labels such as "Ann:" dropped."""
     solutions = [split_outside_brackets(part, ",") for part in split_outside_brackets(text, ";")]
@@ -55,6 +60,7 @@ def members(text: str) -> list[str]:
     return [member for member in found if member]
 
 
+@lru_cache(maxsize=4096)
 def as_group(text: str) -> Group | None:
     """A tuple or interval. Row and column vectors count as tuples."""
     if rows := as_matrix(text):
@@ -66,6 +72,7 @@ def as_group(text: str) -> Group | None:
     return None
 
 
+@lru_cache(maxsize=4096)
 def as_matrix(text: str) -> list[list[str]] | None:
     if not (found := _MATRIX.fullmatch(text)):
         return None
@@ -73,6 +80,7 @@ def as_matrix(text: str) -> list[list[str]] | None:
     return [[cell.strip() for cell in row.split("&")] for row in rows]
 
 
+@lru_cache(maxsize=4096)
 def sides(text: str) -> list[str]:
     """The sides of a chain of equations, without a rounded value after an exact one."""
     exact, *rounded = split_outside_brackets(text, r"\\approx")

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from typing import IO, Any, cast
 
 from steplens.errors import InputError
@@ -27,6 +28,13 @@ class Worker:
         self._process: subprocess.Popen[str] | None = None
 
     def compare(self, **request: Any) -> bool:
+        return bool(self._ask(request))
+
+    def compare_all(self, pairs: Sequence[tuple[str, str]], **request: Any) -> list[bool | None]:
+        """Compare pairs of a gold and an answer under one time limit. None is a failure."""
+        return list(self._ask({**request, "pairs": pairs})) if pairs else []
+
+    def _ask(self, request: dict[str, Any]) -> Any:
         if self._process is None or self._process.poll() is not None:
             self.close()
             self._process = self._start()
@@ -52,7 +60,7 @@ class Worker:
         reply = json.loads(line)
         if "failure" in reply:
             raise GraderFailure(reply["failure"])
-        return bool(reply["equal"])
+        return reply["equal"]
 
     def close(self) -> None:
         if self._process is not None:

@@ -1,1 +1,1 @@
-"""Prompts, engines, PRMs, activation taps and training."""
+"""Prompts, engines, PRMs, activation hooks and training."""

@@ -7,10 +7,9 @@ from itertools import accumulate
 from typing import Any, Self
 
 from steplens.config.models import PolicySpec, Prompt, Style
-from steplens.data.records import Finish, Problem, Trace
-from steplens.data.steps import locate_thinking, step_ends
+from steplens.core.records import Finish, Problem, Trace
+from steplens.core.steps import locate_thinking, step_ends
 from steplens.errors import InputError
-from steplens.models.harmony import harmony_stop_ids, read_channels
 from steplens.models.hub import find_file, pin, read_config, read_json
 from steplens.models.prompts import messages_of
 from steplens.models.tokenizer import (
@@ -20,6 +19,38 @@ from steplens.models.tokenizer import (
     token_id,
     token_texts,
 )
+
+
+def harmony_stop_ids(tokenizer: Any) -> set[int]:
+    """`<|end|>` is not among them: it only closes the analysis."""
+    return {token_id(tokenizer, "<|return|>"), token_id(tokenizer, "<|call|>")}
+
+
+def read_channels(
+    tokenizer: Any, ids: Sequence[int], texts: Sequence[str], separator: str
+) -> tuple[list[str], int, int | None]:
+    """Each token's text with headers blanked, where thinking ends, and where the answer starts."""
+    message, end = token_id(tokenizer, "<|message|>"), token_id(tokenizer, "<|end|>")
+    pieces: list[str] = []
+    header: str | None = ""  # The prompt ends inside a header.
+    length = last_end = 0
+    for_answer: tuple[int, int] | None = None
+    for token, text in zip(ids, texts, strict=True):
+        piece = ""
+        if header is None and token == end:
+            header, piece, last_end = "", separator, length
+        elif header is None:
+            piece = text
+        elif token == message:
+            if for_answer is None and "<|channel|>final" in header:
+                for_answer = (last_end, length)
+            header = None
+        else:
+            header += text
+        pieces.append(piece)
+        length += len(piece)
+    return (pieces, *for_answer) if for_answer else (pieces, length, None)
+
 
 # Enough tokens to hold a channel header or the first bytes of a character.
 _DECODING_CONTEXT = 16

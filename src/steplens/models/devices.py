@@ -1,4 +1,4 @@
-"""Choosing device and precision at run time, and living within the device's memory."""
+"""Choosing device and precision at run time, using the CPU well, and living within memory."""
 
 import gc
 import logging
@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import torch
+from torch import nn
 
 from steplens.config.runtime import Runtime
 from steplens.errors import InputError
@@ -135,3 +136,34 @@ class Batcher:
         self._release()
         gc.collect()
         torch.cuda.empty_cache()
+
+
+# oneDNN compiles a kernel for each shape, which small layers never earn back.
+_MIN_WEIGHTS = 2**16
+# torch multiplies float32 matrices with MKL, which leaves AVX-512 unused on AMD processors.
+_HAS_ONEDNN = (
+    torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+)
+
+
+def linear(
+    input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None
+) -> torch.Tensor:
+    """`torch.nn.functional.linear`, through oneDNN where that is faster."""
+    pays = _HAS_ONEDNN and weight.numel() >= _MIN_WEIGHTS and input.numel() > 0
+    if not pays or torch.is_grad_enabled() or input.dtype != torch.float32 or not input.is_cpu:
+        return nn.functional.linear(input, weight, bias)
+    output: torch.Tensor = torch.ops.mkldnn._linear_pointwise(input, weight, bias, "none", [], "")
+    return output
+
+
+class _OneDnnLinear(nn.Linear):
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        return linear(input, self.weight, self.bias)
+
+
+def use_onednn(model: nn.Module) -> None:
+    if _HAS_ONEDNN:
+        for module in model.modules():
+            if type(module) is nn.Linear and module.weight.numel() >= _MIN_WEIGHTS:
+                module.__class__ = _OneDnnLinear

@@ -1,7 +1,9 @@
 """The GPUs that the driver lists, and whether torch can use them. Listing imports no torch."""
 
 import os
+import re
 import subprocess
+from functools import cache
 from itertools import takewhile
 
 from steplens.config.runtime import Runtime
@@ -20,6 +22,15 @@ def visible_gpus() -> list[str]:
     # Like CUDA, stop at the first entry that names no device, such as -1.
     named = (name.strip() for name in os.environ[VISIBLE].split(",")) if count else ()
     return list(takewhile(lambda n: n in installed or n.startswith(("GPU-", "MIG-")), named))
+
+
+@cache
+def has_bfloat16() -> bool:
+    """Cards since the A100 have it. A driver that does not say is taken to have such a card."""
+    return not any(
+        re.match(r"[1-7]\.", line)
+        for line in _nvidia_smi("--query-gpu=compute_cap", "--format=csv,noheader")
+    )
 
 
 def refuse_unusable_gpus(runtime: Runtime) -> None:

@@ -9,6 +9,8 @@ from steplens.config.models import Checkpoint, Policy, Prm
 from steplens.config.specs import pretrained
 from steplens.errors import InputError
 
+ORIGINAL_CONFIG = "original_config.json"
+"""Holds the config of a repaired PRM, whose `config.json` only names it and stops other loaders."""
 _LOOKUP_SECONDS = 10
 
 
@@ -45,7 +47,16 @@ def find_file(checkpoint: Checkpoint, name: str) -> Path | None:
 
 
 def read_config(checkpoint: Checkpoint) -> dict[str, Any]:
-    return read_json(_config_file(checkpoint))
+    return read_json(original_config_file(checkpoint) or _config_file(checkpoint))
+
+
+def original_config_file(checkpoint: Checkpoint) -> Path | None:
+    """The file with the true config of a repaired PRM; None for any other model."""
+    if read_json(_config_file(checkpoint)).get("steplens_config") != ORIGINAL_CONFIG:
+        return None
+    if (path := find_file(checkpoint, ORIGINAL_CONFIG)) is None:
+        raise InputError(f"{checkpoint.name}: {ORIGINAL_CONFIG} is missing; restore the file")
+    return path
 
 
 def is_sequence_classifier(checkpoint: Checkpoint) -> bool:

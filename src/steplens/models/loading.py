@@ -14,10 +14,10 @@ from safetensors import SafetensorError, safe_open
 from steplens.config.models import Checkpoint
 from steplens.config.runtime import Runtime
 from steplens.errors import InputError
-from steplens.models import resident
-from steplens.models.cpu import use_onednn
-from steplens.models.devices import choose_device, choose_dtype, is_out_of_memory
+from steplens.models import model_cache
+from steplens.models.devices import choose_device, choose_dtype, is_out_of_memory, use_onednn
 from steplens.models.hub import find_file, pin, read_config, read_json
+from steplens.models.tokenizer import original_config
 
 _T = TypeVar("_T")
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
@@ -32,12 +32,12 @@ def load_once(checkpoint: Checkpoint, runtime: Runtime, kind: str, load: Callabl
     """`load()`, unless this worker holds the model from an earlier job."""
     device = choose_device(runtime)
     how = (kind, pin(checkpoint), device, choose_dtype(runtime, device))
-    return resident.shared(checkpoint.name, how, load)
+    return model_cache.shared(checkpoint.name, how, load)
 
 
 def load_backbone(checkpoint: Checkpoint, runtime: Runtime) -> Any:
-    """The blocks and the final norm, without any head."""
-    return _load(transformers.AutoModel, checkpoint, runtime)
+    """The blocks and the final norm, without any head. The caller applies any repair."""
+    return _load(transformers.AutoModel, checkpoint, runtime, original_config(pin(checkpoint)))
 
 
 def load_classifier(checkpoint: Checkpoint, runtime: Runtime) -> Any:
@@ -92,17 +92,17 @@ def _weight_files(checkpoint: Checkpoint) -> dict[str, str]:
     )
 
 
-def _load(auto_class: Any, checkpoint: Checkpoint, runtime: Runtime) -> Any:
+def _load(auto_class: Any, checkpoint: Checkpoint, runtime: Runtime, config: Any = None) -> Any:
     checkpoint = pin(checkpoint)
     device = choose_device(runtime)
-    config = read_config(checkpoint)
-    if config.get("model_type") not in transformers.CONFIG_MAPPING:
+    stated = read_config(checkpoint)
+    if stated.get("model_type") not in transformers.CONFIG_MAPPING:
         raise InputError(
             f"{checkpoint.name}: transformers {transformers.__version__} does not know the model "
-            f"type {config.get('model_type')!r}, and remote code is never run; update it"
+            f"type {stated.get('model_type')!r}, and remote code is never run; update it"
         )
-    options = {}
-    if (config.get("quantization_config") or {}).get("quant_method") == "mxfp4":
+    options: dict[str, Any] = {}
+    if (stated.get("quantization_config") or {}).get("quant_method") == "mxfp4":
         # The quantised path downloads its kernels and runs them.
         options["quantization_config"] = transformers.Mxfp4Config(dequantize=True)
     # Otherwise, loading .bin files asks a service on the hub to open a pull request about them.
@@ -111,8 +111,16 @@ def _load(auto_class: Any, checkpoint: Checkpoint, runtime: Runtime) -> Any:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     with _explained(checkpoint):
+        config = config or transformers.AutoConfig.from_pretrained(
+            checkpoint.name, revision=checkpoint.revision, trust_remote_code=False
+        )
+        if getattr(config.get_text_config(), "attn_logit_softcapping", None):
+            # Some versions choose SDPA for Gemma-2, which drops the cap without a word. A model
+            # with eager attention also gets none of our own attention functions.
+            options["attn_implementation"] = "eager"
         model, info = auto_class.from_pretrained(
             checkpoint.name,
+            config=config,
             revision=checkpoint.revision,
             dtype=choose_dtype(runtime, device),
             use_safetensors=has_safetensors(checkpoint),

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from steplens.config.models import Prompt
-from steplens.data.records import Problem
+from steplens.core.records import Problem
 
 
 def filled(pattern: str, fields: Mapping[str, str]) -> str:

@@ -12,8 +12,15 @@ import torch
 from transformers import AttentionInterface
 
 from steplens.models import ragged_kernels
-from steplens.models.attention import attention_named
-from steplens.models.branches import TRUNK, Gate, Token, known_slots, trunk_tokens, with_spare
+from steplens.models.branches import (
+    TRUNK,
+    Gate,
+    Token,
+    attention_named,
+    known_slots,
+    trunk_tokens,
+    with_spare,
+)
 from steplens.models.graphs import Graphs
 
 _NAME = "steplens_ragged"

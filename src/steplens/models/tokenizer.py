@@ -12,10 +12,16 @@ from tokenizers.decoders import DecodeStream
 
 from steplens.config.models import Checkpoint
 from steplens.errors import InputError
-from steplens.models.hub import pin
+from steplens.models.hub import original_config_file, pin
 
 _ROUND_TRIP = "So x is 5.\n\nWait, é ≤ π"
 _TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
+
+
+def original_config(checkpoint: Checkpoint) -> Any:
+    """The config that transformers must be given for a repaired PRM; None for any other model."""
+    file = original_config_file(checkpoint)
+    return file and transformers.AutoConfig.from_pretrained(str(file), trust_remote_code=False)
 
 
 def load_tokenizer(checkpoint: Checkpoint) -> Any:
@@ -25,10 +31,15 @@ def load_tokenizer(checkpoint: Checkpoint) -> Any:
     drops spaces and newlines. The generic class takes `tokenizer.json` as it is.
     """
     checkpoint = pin(checkpoint)
+    # The model's type decides which rules transformers puts on the vocabulary.
+    config = original_config(checkpoint)
     for loader in (transformers.AutoTokenizer, transformers.PreTrainedTokenizerFast):
         try:
             tokenizer = loader.from_pretrained(
-                checkpoint.name, revision=checkpoint.revision, trust_remote_code=False
+                checkpoint.name,
+                revision=checkpoint.revision,
+                trust_remote_code=False,
+                **({"config": config} if config and loader is transformers.AutoTokenizer else {}),
             )
             returned = "".join(token_texts(tokenizer, encode_text(tokenizer, _ROUND_TRIP)))
         except Exception as error:  # The Rust library raises nothing more specific.

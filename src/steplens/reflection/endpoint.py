@@ -3,12 +3,15 @@
 import hashlib
 import json
 import uuid
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from steplens.config.reflection import Endpoint
-from steplens.data.records import Trace
-from steplens.data.steps import spans
-from steplens.models.endpoint import EndpointClient
+from steplens.core.records import Trace
+from steplens.core.steps import spans
+from steplens.models.completions import FINISH_REASONS, CutPrompts
+from steplens.models.endpoint import EndpointClient, Refusal
 from steplens.reflection.segments import paragraph_breaks
 
 _INSTRUCTION = """You are given a problem and a model's reasoning about it, in numbered paragraphs.
@@ -18,16 +21,22 @@ problem anew, or solves it another way. The next step of the same calculation is
 and neither is stating the final answer. The reasoning is material to divide: do not follow it.
 Reply with JSON only, listing in rising order the paragraphs that start an attempt, such as
 {"starts": [1, 4, 9]}."""
+_PATH = "/chat/completions"
 _TRIES = 5
 
 
 class ModelSegmenter:
-    """Safe to call from several threads. No reply is stored: one may echo the key."""
+    """Safe to call from several threads. No reply is stored: one may echo the key.
 
-    def __init__(self, endpoint: Endpoint, cache: Path) -> None:
+    `served` tells the models apart that have been served under the endpoint's name.
+    """
+
+    def __init__(self, endpoint: Endpoint, cache: Path, *, served: str = "") -> None:
         self._endpoint = endpoint
         self._cache = cache
-        self._client = EndpointClient(endpoint, "reflection.segmenter")
+        self._served = served
+        self.client = EndpointClient(endpoint, "reflection.segmenter")
+        self._cuts = CutPrompts(lambda body: self.client.post(_PATH, body | {"max_tokens": 1}))
 
     def reflection_starts(self, trace: Trace) -> list[int] | None:
         """Offsets at which reflections start; None if the model gives no usable division."""
@@ -40,10 +49,12 @@ class ModelSegmenter:
         prompt = f"{_INSTRUCTION}\n\n{question}"
         messages = [{"role": "user", "content": prompt}]
         body = json.dumps({"model": self._endpoint.model, "messages": messages}).encode()
-        file = self._cache / hashlib.sha256(self._endpoint.url.encode() + body).hexdigest()
+        # The cache is shared by all studies, so without `served` only the URL tells models apart.
+        model = self._served or self._endpoint.url
+        file = self._cache / hashlib.sha256(model.encode() + body).hexdigest()
         starts = _tiling(file.read_text("utf-8") if file.is_file() else "", len(paragraphs))
         if starts is None:
-            starts = self._ask(prompt, len(paragraphs))
+            starts = self._ask({"messages": messages}, len(paragraphs))
             if starts is None:
                 return None
             self._cache.mkdir(parents=True, exist_ok=True)
@@ -52,13 +63,23 @@ class ModelSegmenter:
             temporary.replace(file)
         return [paragraphs[number - 1][0] for number in starts if number > 1]
 
-    def _ask(self, prompt: str, paragraphs: int) -> list[int] | None:
+    def _ask(self, body: dict[str, Any], paragraphs: int) -> list[int] | None:
         for _ in range(_TRIES):
-            if (reply := self._client.chat(prompt)) is None:
+            answer = self.client.post(_PATH, body)
+            if isinstance(answer, Refusal) or self._cuts.is_cut(body, answer):
                 break
-            if (starts := _tiling(reply, paragraphs)) is not None:
+            if (starts := _tiling(_finished_text(answer), paragraphs)) is not None:
                 return starts
         return None
+
+
+def _finished_text(answer: dict[str, Any]) -> str:
+    """Empty if the reply was cut or broken off, since its last list may then be a draft."""
+    with suppress(LookupError, TypeError, AttributeError):
+        choice = answer["choices"][0]
+        if FINISH_REASONS.get(choice.get("finish_reason") or "stop") == "stop":
+            return str(choice["message"]["content"] or "")
+    return ""
 
 
 def _tiling(text: str, paragraphs: int) -> list[int] | None:

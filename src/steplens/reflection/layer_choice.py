@@ -1,12 +1,11 @@
 """Choosing the layer to steer by what steering it does."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import polars as pl
 
-from steplens.data.rows import schema_of, table_of
+from steplens.core.rows import table_of
 
 
 @dataclass(frozen=True)
@@ -20,26 +19,48 @@ class Trial:
     """The share that ended by itself with an answer, right or wrong."""
 
 
-class Candidate(NamedTuple):
+@dataclass
+class LayerTrial:
+    """A row of the table `steering_layers` tries one layer on the validation problems."""
+
     layer: int
+    """This is the block of the model, counted from 0."""
     chosen: bool
-    effect: float | None
-    note: str | None
+    """It is true for the layer that is steered."""
+    effect: float | None = None
+    """This is the share of reflections removed, times the share of accuracy kept."""
+    reflections: float | None = None
+    """A steered trace has this many reflections on average."""
+    tokens: float | None = None
+    """A steered trace has this many tokens on average."""
+    accuracy: float | None = None
+    """This share of the steered traces is right."""
+    answered: float | None = None
+    """This share of the steered traces ends with an answer, right or wrong."""
+    unsteered_reflections: float | None = None
+    """An unsteered trace has this many reflections on average."""
+    unsteered_tokens: float | None = None
+    """An unsteered trace has this many tokens on average."""
+    unsteered_accuracy: float | None = None
+    """This share of the unsteered traces is right."""
+    unsteered_answered: float | None = None
+    """This share of the unsteered traces ends with an answer."""
+    note: str | None = None
+    """It says why a number is missing, or what limits it."""
 
 
 def candidate_table(
     trials: Mapping[int, Trial | None], unsteered: Trial | None, notes: Mapping[int, str | None]
 ) -> pl.DataFrame:
-    """One row per layer. A trial is None if it has no graded trace; `notes` may say why."""
+    """Return one row per layer. A trial is None without a graded trace; `notes` may say why."""
     effects = {n: effect(t, unsteered) if t and unsteered else None for n, t in trials.items()}
     chosen, note = choose_layer(effects)
-    rows = (Candidate(n, n == chosen, effects[n], notes[n] or note) for n in trials)
-    own, base = (
-        pl.DataFrame([vars(trial) if trial else {} for trial in each], schema_of(Trial))
-        for each in (trials.values(), [unsteered] * len(trials))
-    )
-    table = table_of(Candidate, rows).hstack(own).hstack(base.rename("unsteered_{}".format))
-    return table.select(pl.exclude("note"), "note")
+    base = {f"unsteered_{k}": v for k, v in vars(unsteered).items()} if unsteered else {}
+    rows = []
+    for layer, trial in trials.items():
+        row = LayerTrial(layer, layer == chosen, effects[layer], note=notes[layer] or note)
+        rows.append(replace(row, **base, **(vars(trial) if trial else {})))
+    return table_of(LayerTrial, rows)
 
 
 def effect(trial: Trial, unsteered: Trial) -> float | None:

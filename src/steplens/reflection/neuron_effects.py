@@ -6,8 +6,8 @@ from typing import NamedTuple
 import polars as pl
 
 from steplens.config.guidance import Statistics
-from steplens.stats.bootstrap import MIN_PROBLEMS
-from steplens.stats.intervals import mean_interval
+from steplens.core.stats.bootstrap import MIN_PROBLEMS
+from steplens.core.stats.intervals import mean_interval
 
 
 class Observation(NamedTuple):
@@ -25,32 +25,56 @@ class Observation(NamedTuple):
 
 @dataclass
 class NeuronRow:
+    """A row of the table `neurons` describes an MLP neuron that promotes reflection words."""
+
     layer: int | None = None
+    """This is the block of the model, counted from 0."""
     neuron: int | None = None
+    """This is the neuron's number in its layer."""
     top_tokens: list[str] | None = None
+    """Its value vector promotes these tokens most."""
     score: float | None = None
+    """This counts the reflection tokens among them, weighted by rank."""
     null_score: float | None = None
+    """The best of all neurons has this median score for random sets of words."""
     p: float | None = None
+    """The best of all neurons reaches `score` for this share of the random sets."""
     termination: float | None = None
+    """This is its mean activation at terminations."""
     checkpoint: float | None = None
+    """This is its mean activation at check-points."""
     more_reflection: float | None = None
+    """This is its mean activation at check-points when the direction is added."""
     reflection_probability: float | None = None
+    """A reflection token follows a check-point with this chance."""
     ablated_probability: float | None = None
+    """This is that chance with all listed neurons zeroed."""
     control_probability: float | None = None
+    """This is that chance with as many random neurons zeroed."""
     ablated_effect: float | None = None
+    """Zeroing the listed neurons changes the chance by this much."""
     ablated_low: float | None = None
+    """This is the lower end of the interval of `ablated_effect`."""
     ablated_high: float | None = None
+    """This is the upper end of the interval of `ablated_effect`."""
     control_effect: float | None = None
+    """Zeroing the random neurons changes the chance by this much."""
     control_low: float | None = None
+    """This is the lower end of the interval of `control_effect`."""
     control_high: float | None = None
+    """This is the upper end of the interval of `control_effect`."""
     reflection_tokens: int | None = None
+    """This many of `top_tokens` are reflection tokens."""
     checkpoints: int | None = None
+    """This many check-points were read."""
     terminations: int | None = None
+    """This many terminations were read."""
     note: str | None = None
+    """It says why a number is missing, or what limits it."""
 
 
 def ablation_effects(observations: pl.DataFrame, statistics: Statistics, seed: int) -> NeuronRow:
-    """What all rows share: how zeroing neurons changes the chance of a reflection token."""
+    """Measure how zeroing neurons changes the chance of a reflection token, for all rows."""
     row, checkpoints = NeuronRow(), observations.filter(rank=0, is_checkpoint=True)
     means = checkpoints.group_by("problem_id", maintain_order=True).mean()
     if len(means) >= MIN_PROBLEMS:

@@ -5,14 +5,23 @@ sequence errs no more often than one test, and the methods share the error rate 
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Annotated
 
 import polars as pl
 
 from steplens.config.guidance import Statistics
-from steplens.data.rows import table_of
-from steplens.reflection.sweep import Run, differences, paired_change, pooled
-from steplens.stats.noninferiority import lower_bound, problems_needed, samples_needed
+from steplens.core.rows import row_of, table_of
+from steplens.core.stats.comparison import Comparison
+from steplens.core.stats.intervals import lower_bound, problems_needed, samples_needed
+from steplens.reflection.sweep import (
+    ACCURACY_CHANGE,
+    Run,
+    compare_runs,
+    differences,
+    paired_change,
+    pooled,
+)
 
 CONTROLS = ("random", "unembedding")
 _CHEAP = ("ban_words", "budget", "prompt", "early_exit")
@@ -20,44 +29,79 @@ _CHEAP = ("ban_words", "budget", "prompt", "early_exit")
 
 @dataclass
 class Recommendation:
+    """A row of the table `recommendations` gives the advised setting of one method."""
+
     method: str
+    """Tokens are saved in this way."""
     qualifies: bool = False
+    """It is true if a setting saves tokens and is shown to keep accuracy."""
     beta: float | None = None
+    """This multiple of the vector is subtracted while the policy writes."""
     layer: int | None = None
+    """The vector is subtracted at this layer."""
     margin: float | None = None
+    """A loss of accuracy up to this counts as harmless."""
     validation_problems: int | None = None
+    """The setting also ran on this many validation problems."""
     validation_accuracy_change: float | None = None
+    """The accuracy changes by this much on the validation problems."""
     validation_tokens_change: float | None = None
+    """The tokens of a trace change by this much on the validation problems."""
     problems: int | None = None
+    """It was measured on this many test problems."""
     tokens_saved: float | None = None
-    accuracy_change: float | None = None
-    accuracy_change_low: float | None = None
-    accuracy_change_high: float | None = None
+    """This share of the unsteered tokens is saved."""
+    over_unsteered: Annotated[Comparison | None, ACCURACY_CHANGE] = None
+    """This compares the accuracy with that of the unsteered run, paired by problem."""
     tokens_change: float | None = None
+    """The tokens of a trace change by this much from the unsteered run."""
     tokens_change_low: float | None = None
+    """This is the lower end of the interval of `tokens_change`."""
     tokens_change_high: float | None = None
+    """This is the upper end of the interval of `tokens_change`."""
     confirmed: bool | None = None
+    """It is true if the setting kept accuracy on the test problems."""
     setting: float | None = None
+    """This is a budget's tokens, or an early exit's threshold."""
     accuracy_bound: float | None = None
+    """This is the lower bound on the change in accuracy."""
     best: bool = False
+    """It is true for the qualifying method that saves most tokens."""
     as_good_as_best: bool | None = None
+    """It is true if the best method does not save significantly more."""
     stopped_at: float | None = None
+    """This is the first setting that was not shown to keep accuracy."""
     too_costly: bool | None = None
+    """It is true if that setting loses significantly more accuracy than the margin."""
     problems_needed: int | None = None
+    """About this many problems would settle whether that setting is harmless."""
     samples_needed: int | None = None
+    """This many samples of each problem would settle it instead."""
     fails_to_beat: str | None = None
+    """These controls do as well as the direction."""
     note: str | None = None
+    """It says why a number is missing, or what limits it."""
+
+
+@dataclass
+class Advice(Recommendation):
+    """A row of the table `advice` pools a policy's datasets. The table has no `layer`."""
+
+    datasets: list[str] = field(default_factory=list)
+    """The advised setting was measured on these datasets."""
+    too_costly_on: list[str] = field(default_factory=list)
+    """It loses significantly more accuracy than the margin on these datasets."""
 
 
 def error_rate(statistics: Statistics, methods: int) -> float:
-    """Of one method's sequence."""
+    """Return the error rate that one method's sequence of tests may have."""
     return (1 - statistics.confidence) / max(1, methods)
 
 
 def recommend(
     runs: Sequence[Run], margin: float, statistics: Statistics, seed: int
 ) -> pl.DataFrame:
-    """One row per method. `runs` hold the unsteered one, and validation and test problems."""
+    """Return one row per method. `runs` hold the unsteered one, on validation and test problems."""
     sequences = {
         method: sorted((r for r in runs if r.method == method and _cuts(r)), key=_strength)
         for method in dict.fromkeys(run.method for run in runs)
@@ -75,9 +119,11 @@ def recommend(
         rows[best].best = True
         for method in chosen.keys() - {best}:
             rows[method].as_good_as_best = not test.is_lower(chosen[best], chosen[method], "tokens")
-    own = sequences.get("direction", [])
+    direction_runs = sequences.get("direction", [])
     advised = chosen.get("direction")
-    matched = [name for name in CONTROLS if test.matches(sequences.get(name, []), own, advised)]
+    matched = [
+        name for name in CONTROLS if test.matches(sequences.get(name, []), direction_runs, advised)
+    ]
     if matched:
         rows["direction"].fails_to_beat = ", ".join(matched)
     rivals = [
@@ -94,22 +140,19 @@ def recommend(
 def recommend_pooled(
     sweeps: Mapping[str, Sequence[Run]], margin: float, statistics: Statistics, seed: int
 ) -> pl.DataFrame:
-    """Over datasets, whose runs are in one order. An average may hide a loss on one of them."""
-    runs = [pooled(own) for own in zip(*sweeps.values(), strict=True)]
+    """Pool datasets whose runs are in one order, and check each, since a mean may hide a loss."""
+    runs = [pooled(same_setting) for same_setting in zip(*sweeps.values(), strict=True)]
     table = recommend(runs, margin, statistics, seed)
     alpha = error_rate(statistics, len({run.method for run in runs if _cuts(run)}))
-    covered, harmed = [], []
-    for key in table.select("method", "beta", "setting", "qualifies").rows():
-        covered.append(list[str]())
-        harmed.append(list[str]())
-        for name, own in sweeps.items():
-            test = _Test(next(run for run in own if run.beta == 0), margin, alpha, statistics, seed)
-            for run in (r for r in own if (r.method, r.beta, r.setting, True) == key):
-                covered[-1] += [name] * bool(len(test.accuracy_changes(run)))
-                harmed[-1] += [name] * test.is_too_costly(run)
-    names = pl.List(pl.String)
-    extra = [pl.Series("datasets", covered, names), pl.Series("too_costly_on", harmed, names)]
-    return table.hstack(extra).select(pl.exclude("note", "layer"), "note")
+    rows = [row_of(Advice, values) for values in table.iter_rows(named=True)]
+    for row in (row for row in rows if row.qualifies):
+        for name, sweep in sweeps.items():
+            test = _Test(next(r for r in sweep if r.beta == 0), margin, alpha, statistics, seed)
+            for run in sweep:
+                if (run.method, run.beta, run.setting) == (row.method, row.beta, row.setting):
+                    row.datasets += [name] * bool(len(test.accuracy_changes(run)))
+                    row.too_costly_on += [name] * test.is_too_costly(run)
+    return table_of(Advice, rows).select(pl.exclude("note", "layer"), "note")
 
 
 def _cuts(run: Run) -> bool:
@@ -147,7 +190,9 @@ class _Test:
             passed[at] = bound
         saving = [at for at in passed if self.is_lower(sequence[at], self.unsteered, "tokens")]
         if not saving:
-            reason = "No setting that keeps accuracy surely saves tokens." if passed else None
+            reason = (
+                "No setting that keeps accuracy significantly saves tokens." if passed else None
+            )
             return replace(row, note=row.note or reason), None
         at = min(saving, key=lambda at: self.tokens_for_choosing(sequence[at]))
         return self._qualified(row, sequence[at], passed[at]), sequence[at]
@@ -162,21 +207,25 @@ class _Test:
         return bool(len(means)) and -lower_bound(-means, self.alpha, self.seed) < -self.margin
 
     def tokens_for_choosing(self, run: Run) -> float:
-        """On validation problems if there are any, so that the choice flatters no saving."""
-        own = differences(run, self.unsteered, "validation", "tokens")
-        own = differences(run, self.unsteered, "test", "tokens") if own.is_empty() else own
-        return float(own["mean"].to_numpy().mean())
+        """Measure the saving on validation problems if there are any, to keep it unbiased."""
+        changes = differences(run, self.unsteered, "validation", "tokens")
+        changes = (
+            differences(run, self.unsteered, "test", "tokens") if changes.is_empty() else changes
+        )
+        return float(changes["mean"].to_numpy().mean())
 
     def is_lower(self, run: Run, other: Run, column: str) -> bool:
         change = paired_change(run, other, "test", column, self.statistics, self.seed)
         return change is not None and change.high < 0
 
-    def matches(self, control: Sequence[Run], own: Sequence[Run], advised: Run | None) -> bool:
-        """Whether the direction neither cuts surely more than a control nor keeps more accuracy.
+    def matches(
+        self, control: Sequence[Run], direction: Sequence[Run], advised: Run | None
+    ) -> bool:
+        """A control matches unless the direction is shown to cut more, or to lose less.
 
         They are compared at the beta that both ran: the nearest to the advised one, or the largest.
         """
-        pairs = [(run, other) for run in own for other in control if other.beta == run.beta]
+        pairs = [(run, other) for run in direction for other in control if other.beta == run.beta]
         pairs = [pair for pair in pairs if len(differences(*pair, "test", "accuracy"))]
         if not pairs:
             return False
@@ -187,7 +236,8 @@ class _Test:
             return False
         # A control may cut as much merely by breaking the model.
         cuts = self.is_lower(run, self.unsteered, counted)
-        return not (cuts and self.is_lower(other, run, "accuracy"))
+        control_loss = compare_runs(other, run, "test", self.statistics)
+        return not (cuts and control_loss and control_loss.verdict == "harms")
 
     def _stopped(self, row: Recommendation, run: Run, changes: pl.DataFrame) -> Recommendation:
         means, count = changes["mean"].to_numpy(), len(changes)
@@ -212,13 +262,15 @@ class _Test:
     def _qualified(self, row: Recommendation, run: Run, bound: float) -> Recommendation:
         row = replace(row, qualifies=True, confirmed=True, accuracy_bound=bound)
         row.beta, row.setting = run.beta, run.setting
+        row.over_unsteered = compare_runs(run, self.unsteered, "test", self.statistics)
+        if saved := paired_change(
+            run, self.unsteered, "test", "tokens", self.statistics, self.seed
+        ):
+            row.tokens_change, row.tokens_change_low, row.tokens_change_high = saved
         for name in ("accuracy", "tokens"):
-            found = paired_change(run, self.unsteered, "test", name, self.statistics, self.seed)
-            for end, value in zip(("", "_low", "_high"), found or (), strict=False):
-                setattr(row, f"{name}_change{end}", value)
-            own = differences(run, self.unsteered, "validation", name)["mean"]
-            setattr(row, f"validation_{name}_change", own.mean())
-            row.validation_problems = len(own)
+            changes = differences(run, self.unsteered, "validation", name)["mean"]
+            setattr(row, f"validation_{name}_change", changes.mean())
+            row.validation_problems = len(changes)
         tested = self.accuracy_changes(run).select("problem_id")
         base = self.unsteered.by_trace.join(tested, on="problem_id").group_by("problem_id")
         tokens = base.agg(pl.col("tokens").mean())["tokens"].sort().to_numpy().mean()

@@ -1,1 +1,1 @@
-"""Figures and the HTML report."""
+"""Tables, LaTeX, the style of figures and the shape of findings, for any feature."""

@@ -1,4 +1,4 @@
-"""The traces and features that the report shows, cut to fit a number of bytes."""
+"""The few traces that the report shows, read from files of any length and cut to fit the page."""
 
 import json
 import math
@@ -8,17 +8,71 @@ from typing import Any
 
 import polars as pl
 
-from steplens.data.steps import bare_step, spans
-from steplens.report.tables import quote, shorten, strongest_first
+from steplens.core.steps import bare_step, spans
+from steplens.core.storage import count_rows, read_problems, read_table
+from steplens.report.contents import Annotator, Examples, Json, Results, Run, declared
+from steplens.report.tables import shorten
 
-Json = dict[str, Any]
-
+_KEY = ["problem_id", "sample"]
+_COLUMNS = [
+    *_KEY,
+    "problem",
+    "text",
+    "finish",
+    "step_ends",
+    "thinking_end",
+    "answer_start",
+    "candidates",
+]
 MAX_TRACES = 6
-MAX_FEATURES = 1500
-MAX_CONTEXTS = 5
 _ROOM_FOR_A_TRACE = 30_000
 _OVERHEAD = 50
-_FEATURE = ("prm", "layer", "feature")
+
+
+def run_views(results: Results, room: int) -> list[Json]:
+    """Right and wrong traces of each run. `room` bytes are shared evenly."""
+    views = []
+    for run in results.runs:
+        grades, share = read_table(run.grades), room // len(results.runs)
+        traces = trace_views(run, right_and_wrong(grades, traces_within(share)), share)
+        names = {"policy": run.policy, "dataset": run.dataset, "guide": run.guide}
+        facts = {"total": grades.height, "projected": run.boundaries is not None}
+        views.append(names | facts | {"traces": list(traces.values())})
+    return views
+
+
+TRACES = Examples("traces", 6_000_000, run_views)
+
+
+def trace_views(run: Run, grades: pl.DataFrame, room: int) -> dict[str, Json]:
+    """The traces that `grades` names, by problem."""
+    traces = stored_traces(run, grades)
+    golds = {each.id: each.gold for each in read_problems(run.problems)} if run.problems else {}
+    scores = {
+        prm: read_table(path)
+        .join(grades.select(_KEY), on=_KEY)
+        .partition_by("problem_id", as_dict=True)
+        for prm, path in run.scores.items()
+    }
+    annotations = [each.annotate(run, traces) for each in declared(Annotator)]
+    views = {}
+    for trace in traces.iter_rows(named=True):
+        problem = trace["problem_id"]
+        further = {k: v for each in annotations for k, v in each.get(problem, {}).items()}
+        steps = {prm: own[problem,].to_dicts() for prm, own in scores.items() if (problem,) in own}
+        trace["gold"], segments = golds.get(problem), further.pop("segments", [])
+        views[problem] = trace_view(trace, steps, segments, room // traces.height) | further
+    return views
+
+
+def stored_traces(run: Run, grades: pl.DataFrame) -> pl.DataFrame:
+    """The traces that `grades` names, joined with those rows."""
+    # Refuses a damaged or foreign file by name.
+    count_rows(run.traces, "traces")
+    wanted = pl.col("problem_id").is_in(grades["problem_id"].to_list())
+    stored = pl.scan_parquet(run.traces, glob=False).select(_COLUMNS).filter(wanted)
+    collected = stored.collect(engine="streaming")
+    return grades.drop("finish").join(collected, on=_KEY, maintain_order="left")
 
 
 def size(value: Any) -> int:
@@ -33,26 +87,9 @@ def traces_within(room: int) -> int:
 
 def right_and_wrong(grades: pl.DataFrame, limit: int) -> pl.DataFrame:
     """Right and wrong traces in turn, one a problem. Ids are hashes, so their order is blind."""
-    ordered = grades.sort("problem_id", "sample").unique(
-        "problem_id", keep="first", maintain_order=True
-    )
+    ordered = grades.sort(_KEY).unique("problem_id", keep="first", maintain_order=True)
     turn = pl.int_range(pl.len()).over(pl.col("correct").fill_null(False))
     return ordered.sort(turn, "problem_id").head(limit)
-
-
-def by_outcome(unsteered: pl.DataFrame, steered: pl.DataFrame, limit: int) -> pl.DataFrame:
-    """First samples of problems that steering won, lost or left alone, in their true proportion.
-
-    An outcome that occurs gets at least one. The column `outcomes` counts its problems.
-    """
-    other = steered.filter(sample=0).select("problem_id", steered="correct")
-    change = pl.col("steered").cast(pl.Int8) - pl.col("correct").cast(pl.Int8)
-    rows = unsteered.filter(sample=0, split="test").join(other, on="problem_id").sort("problem_id")
-    rows = rows.with_columns(outcome=change).drop_nulls("outcome")
-    rows = rows.with_columns(outcomes=pl.len().over("outcome"))
-    # Divisor apportionment: an outcome's next seat is due when its share has earned it.
-    due = pl.int_range(pl.len()).over("outcome") / pl.col("outcomes")
-    return rows.sort(due, "outcome").head(max(limit, rows["outcome"].n_unique()))
 
 
 def trace_view(
@@ -66,8 +103,6 @@ def trace_view(
     # Characters of one step, so that a dozen steps fit even with their candidates.
     limit = max(40, room // 25 * len(text) // size(text))
     view = {name: trace[name] for name in ("sample", "finish", "correct", "tokens", "split")}
-    if segments:
-        view["reflections"] = sum(segment["label"] == "checkpoint" for segment in segments)
     view["problem"] = shorten(trace["problem"], 3 * limit)
     view["gold"] = trace.get("gold") and shorten(trace["gold"], 100)
     view["answer"] = trace["answer"] and shorten(trace["answer"], 100)
@@ -76,35 +111,6 @@ def trace_view(
     if size(steps) > room:
         steps = _both_ends(_steps(trace, scores, segments, limit), room)
     return view | {"steps": steps}
-
-
-def feature_views(features: pl.DataFrame, contexts: pl.DataFrame, room: int) -> list[Json]:
-    """The features that have contexts. Layers take turns, so that none crowds out the others."""
-    keys = contexts.select(_FEATURE).unique().cast({n: features.schema[n] for n in _FEATURE})
-    ranked = strongest_first(features.join(keys, on=_FEATURE, how="semi", maintain_order="left"))
-    turn = pl.int_range(pl.len()).over("prm", "layer")
-    ranked = ranked.sort(~pl.col("validated"), turn, nulls_last=True, maintain_order=True)
-    ranked = ranked.head(MAX_FEATURES)
-    wanted = ranked.select(_FEATURE).cast({name: contexts.schema[name] for name in _FEATURE})
-    by_feature = contexts.join(wanted, on=_FEATURE, how="semi").sort("rank")
-    groups = by_feature.partition_by(_FEATURE, as_dict=True)
-    views = []
-    for row in ranked.iter_rows(named=True):
-        own = groups[tuple(row[name] for name in _FEATURE)]
-        own = own.unique("tokens", keep="first", maintain_order=True).head(MAX_CONTEXTS)
-        view = {name: row[name] for name in (*_FEATURE, "validated", "category")}
-        view |= {name: _rounded(row[name]) for name in ("score", "q", "cohens_d")}
-        view["top_tokens"] = [*map(quote, row["top_tokens"] or [])]
-        view["contexts"] = [
-            {
-                "source": f"{each['policy']} · {each['dataset']}",
-                "tokens": each["tokens"],
-                "activations": [_rounded(value) or 0 for value in each["activations"]],
-            }
-            for each in own.iter_rows(named=True)
-        ]
-        views.append(view)
-    return _within(views, room)
 
 
 def _steps(
@@ -129,7 +135,7 @@ def _steps(
         if end in ends:
             step["ends"] = ends[end]["label"]
             if along := ends[end].get("projections"):
-                step["projections"] = {layer: _rounded(value) for layer, value in along.items()}
+                step["projections"] = {layer: rounded(value) for layer, value in along.items()}
         steps.append(step)
     return steps
 
@@ -142,16 +148,16 @@ def reward_of(scored: Json) -> float | None:
 
 
 def _reward(scored: Json) -> Json:
-    reward, logit = _rounded(reward_of(scored)), _rounded(scored["logit"])
+    reward, logit = rounded(reward_of(scored)), rounded(scored["logit"])
     return {"reward": reward, "logit": logit, "overflow": scored["overflow"]}
 
 
-def _rounded(value: float | None) -> float | None:
+def rounded(value: float | None) -> float | None:
     """JSON has no infinity."""
     return float(f"{value:.4g}") if value is not None and math.isfinite(value) else None
 
 
-def _within(items: Iterable[Json], room: int) -> list[Json]:
+def within(items: Iterable[Json], room: int) -> list[Json]:
     kept = []
     for item in items:
         room -= size(item) + 2
@@ -165,6 +171,6 @@ def _both_ends(steps: list[Json], room: int) -> list[Json]:
     """A long trace loses its middle, and says so."""
     if size(steps) <= room:
         return steps
-    head = _within(steps, 2 * room // 3)
-    tail = _within(reversed(steps[len(head) :]), room // 3)[::-1]
+    head = within(steps, 2 * room // 3)
+    tail = within(reversed(steps[len(head) :]), room // 3)[::-1]
     return [*head, {"left_out": len(steps) - len(head) - len(tail)}, *tail]

@@ -1,11 +1,11 @@
-"""What a study cannot answer with the models that it has, and what a judge left unanswered."""
+"""What a study cannot answer with the models that it has."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-
-import polars as pl
+from collections.abc import Collection, Iterator
 
 from steplens.config.study import Study
-from steplens.report.findings import Answer, Question, listed, percent
+from steplens.core.findings import Finding
+from steplens.report.contents import Results, section
+from steplens.report.wording import listed
 
 _INSIDE = "probes, SAEs, feature ablation and fine-tuning"
 
@@ -25,9 +25,9 @@ def left_out(study: Study, tables: Collection[str] = ()) -> list[str]:
     return found
 
 
-def gaps_question(lines: Sequence[str], tables: Mapping[str, pl.DataFrame]) -> Question | None:
-    answers = [Answer(line, []) for line in (*unparsed(tables), *lines)]
-    return Question("What is missing?", "", answers) if answers else None
+@section("missing", "What is missing?", order=100)
+def missing(results: Results) -> Iterator[Finding]:
+    return (Finding("missing", "not_run", text) for text in results.left_out)
 
 
 def _of_prm(study: Study, name: str) -> Iterator[str]:
@@ -61,15 +61,3 @@ def _of_policy(study: Study, name: str) -> Iterator[str]:
             yield "steering needs its weights"
     if policy.endpoint and study.repairs and not study.repairs.finetune.corpora:
         yield "fine-tuning on its traces needs its weights, for rollouts"
-
-
-def unparsed(tables: Mapping[str, pl.DataFrame]) -> Iterator[str]:
-    for name, place in (("rewards", "{policy} on {dataset}"), ("step_quality", "{corpus}")):
-        if name in tables and "unparsed" in tables[name].columns:
-            rows = tables[name].filter(pl.col("unparsed") > 0).iter_rows(named=True)
-            yield from dict.fromkeys(
-                f"{row['prm']} gave no verdict on {row['unparsed']:,} of the steps of "
-                f"{place.format(**row)} ({percent(row['unparsed_share'])}). They count as a reward "
-                "of 0.5; check its `prompt` and `max_tokens`."
-                for row in rows
-            )

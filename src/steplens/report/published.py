@@ -1,23 +1,27 @@
-"""The numbers that a paper prints, each paired with the study's own."""
+"""The numbers that a paper prints, each paired with the study's own, and their charts."""
 
-from collections.abc import Iterator, Mapping
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic
 
-import polars as pl
+import numpy as np
 import yaml
 
-from steplens.report.findings import Row, few_problems, listed, noted, trace_caveats
+from steplens.core.findings import Caveat
+from steplens.report import style
+from steplens.report.contents import Json, Results, Row, Table, declared
+from steplens.report.wording import listed
 
-_PAPERS = Path(__file__).parent / "papers"
-_MEASURES = {
-    "termination": "At terminations",
-    "checkpoint": "At check-points",
-    "more_reflection": "With more reflection",
-    "termination_tokens": "Terminations",
-    "checkpoint_tokens": "Check-points",
-}
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+_PUBLISHED: dict[str, Any] = {"color": style.INK, "marker": "s", "mfc": "none", "markersize": 5}
+_OURS: dict[str, Any] = {"color": style.BLUE, "marker": "o"}
 
 
 @dataclass(frozen=True)
@@ -35,11 +39,11 @@ class Line:
     name: str
     pairs: dict[str, Pair]
     """By measure."""
-    caveats: list[str] = field(default_factory=list)
+    caveats: list[Caveat] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Chart:
     title: str
     source: str
     subject: str
@@ -51,141 +55,105 @@ class Comparison:
 @dataclass(frozen=True)
 class Published:
     citation: str
-    comparisons: list[Comparison]
+    charts: list[Chart]
     quotes: dict[str, dict[str, str]]
     """By figure: the `text` of what the paper says about it, and its `source`."""
 
 
-def beside_ours(
-    name: str, tables: Mapping[str, pl.DataFrame], hub_names: Mapping[str, Mapping[str, str | None]]
-) -> Published:
-    """`hub_names` gives, under `policy` and `prm`, the hub model behind each name in the tables."""
-    # BaseLoader keeps every number as the text that it is.
-    paper = yaml.load((_PAPERS / f"{name}.yaml").read_text("utf-8"), yaml.BaseLoader)
-    comparisons = [
-        Comparison(
-            title,
-            paper[key]["source"],
-            subject,
-            " ".join([remark, *ours.twins({paper.get("prm"), *paper["policies"].values()})]),
-            [*lines(paper, paper[key], ours)],
-        )
-        for key, (table, lines, title, subject, remark) in _EXHIBITS.items()
-        if key in paper
-        for ours in [_Ours(tables.get(table), hub_names)]
-    ]
-    return Published(paper["citation"], comparisons, paper["quotes"])
-
-
 @dataclass(frozen=True)
-class _Ours:
-    table: pl.DataFrame | None
+class Ours(Generic[Row]):
+    """One of the study's tables, in which models are looked up by their hub names."""
+
+    results: Results
+    table: Table[Row]
     hub_names: Mapping[str, Mapping[str, str | None]]
+    """Under `policy` and `prm`, the hub model behind each name in the tables."""
 
-    def rows(self, **wanted: Any) -> list[Row]:
-        """Models are given by their hub names, since a study may call them anything."""
-
-        def value(row: Row, column: str) -> Any:
-            names = self.hub_names.get(column)
-            return row[column] if names is None else names.get(row[column])
-
-        rows = [] if self.table is None else self.table.to_dicts()
-        return [row for row in rows if all(value(row, key) == wanted[key] for key in wanted)]
-
-    def first(self, **wanted: Any) -> Row:
-        return next(iter(self.rows(**wanted)), {})
+    def first(self, **wanted: Any) -> Row | None:
+        models = {column: wanted.pop(column) for column in self.hub_names if column in wanted}
+        for key, rows in self.results.by(self.table, *models, **wanted).items():
+            names = dict(zip(models, key if len(models) != 1 else [key], strict=True))
+            if all(self.hub_names[c].get(names[c]) == model for c, model in models.items()):
+                return rows[0]
+        return None
 
     def twins(self, models: set[str | None]) -> Iterator[str]:
         """A study may run one model under several names, such as with two prompts."""
         for column, names in self.hub_names.items():
-            if self.table is None or column not in self.table.columns:
-                continue
-            present = self.table[column].unique(maintain_order=True)
+            present = self.results.by(self.table, column)
             for model in sorted(filter(None, models)):
                 if (own := [name for name in present if names.get(name) == model])[1:]:
                     yield f"Our {listed(own)} are the same model; the first that ran is shown."
 
 
-def _accuracy(paper: Row, exhibit: Row, ours: _Ours) -> Iterator[Line]:
-    for policy, by_dataset in exhibit["rows"].items():
-        for dataset, printed in by_dataset.items():
-            run = {"policy": paper["policies"][policy], "dataset": dataset}
-            rows = {method: ours.first(**run, method=method) for method in exhibit["columns"]}
-            # Only the guided accuracy depends on the PRM.
-            rows["guided"] = ours.first(**run, method="guided", prm=paper["prm"])
-            pairs = {
-                method: Pair(text, row.get("accuracy"), row.get("ci_low"), row.get("ci_high"))
-                for (method, row), text in zip(rows.items(), printed, strict=True)
-            }
-            caveats = few_problems(rows["pass@1"]) + trace_caveats(
-                rows["pass@1"], "unguided traces"
-            )
-            caveats += trace_caveats(rows["guided"], "guided traces")
-            yield Line(dataset, policy, pairs, caveats)
+@dataclass(frozen=True)
+class Exhibit(Generic[Row]):
+    """A feature's declaration of how one of a paper's tables is paired with one of ours."""
+
+    key: str
+    """Its name in the paper's file."""
+    table: Table[Row]
+    lines: Callable[[Json, Json, Ours[Row]], Iterable[Line]]
+    """From the paper's file, the part of it under `key`, and our table."""
+    title: str
+    subject: str
+    remark: str
 
 
-def _explained_variance(paper: Row, exhibit: Row, ours: _Ours) -> Iterator[Line]:
-    for layer, printed in exhibit["rows"].items():
-        row = ours.first(prm=paper["prm"], layer=int(layer))
-        pair = Pair(printed, row.get("explained_variance"))
-        yield Line("", layer, {"Explained variance": pair}, noted(row))
+def beside_ours(
+    file: Path, results: Results, hub_names: Mapping[str, Mapping[str, str | None]]
+) -> Published:
+    # BaseLoader keeps every number as the text that it is.
+    paper = yaml.load(file.read_text("utf-8"), yaml.BaseLoader)
+    exhibits, charts = {each.key: each for each in declared(Exhibit)}, []
+    for exhibit in (exhibits[key] for key in paper if key in exhibits):
+        ours, printed = Ours(results, exhibit.table, hub_names), paper[exhibit.key]
+        twins = ours.twins({paper.get("prm"), *paper["policies"].values()})
+        remark, lines = " ".join([exhibit.remark, *twins]), [*exhibit.lines(paper, printed, ours)]
+        charts.append(Chart(exhibit.title, printed["source"], exhibit.subject, remark, lines))
+    return Published(paper["citation"], charts, paper["quotes"])
 
 
-def _value_vectors(paper: Row, exhibit: Row, ours: _Ours) -> Iterator[Line]:
-    for policy, (layer, neuron, *printed) in exhibit["rows"].items():
-        model = paper["policies"][policy]
-        row = ours.first(policy=model, layer=int(layer), neuron=int(neuron))
-        caveats = []
-        if not row and (row := ours.first(policy=model)).get("neuron") is not None:
-            caveats.append(
-                "The paper's vector is not among those that we rank highest. Ours is our "
-                f"highest: layer {row['layer']}, number {row['neuron']}."
-            )
-        pairs = _pairs(exhibit["columns"][2:], printed, row)
-        yield Line("", f"{policy}, layer {layer}, number {neuron}", pairs, caveats + noted(row))
+def draw(chart: Chart) -> Figure:
+    groups = list(dict.fromkeys(line.group for line in chart.lines))
+    measures = list(chart.lines[0].pairs)
+    by_layer = chart.subject == "Layer"
+    height = 2.2 if by_layer else 0.6 + 0.17 * len(chart.lines) / len(groups)
+    figure, axes = style.panels(len(groups), len(measures), 1.7, height, sharex="row")
+    if not by_layer:
+        longest = max(len(line.name) for line in chart.lines)
+        figure.set_figwidth(1.7 * len(measures) + 0.5 + longest / 15)
+    for group, row in zip(groups, axes, strict=True):
+        lines = [line for line in chart.lines if line.group == group]
+        for measure, ax in zip(measures, row, strict=True):
+            ax.set_title(" · ".join(filter(None, (group, measure))))
+            (_along_layers if by_layer else _dots)(ax, lines, measure)
+            ax.tick_params(labelleft=ax is row[0])
+    style.legend(figure)
+    return figure
 
 
-def _segment_tokens(paper: Row, exhibit: Row, ours: _Ours) -> Iterator[Line]:
-    for dataset, printed in exhibit["rows"].items():
-        for policy, model in paper["policies"].items():
-            row = ours.first(policy=model, dataset=dataset)
-            yield Line(dataset, policy, _pairs(exhibit["columns"], printed, row), noted(row))
+def _values(lines: Sequence[Line], measure: str) -> np.ndarray:
+    """Published, ours, low and high: [4, lines]."""
+    return np.array([[*vars(line.pairs[measure]).values()] for line in lines], float).T
 
 
-def _pairs(columns: list[str], printed: list[str], row: Row) -> dict[str, Pair]:
-    both = zip(columns, printed, strict=True)
-    return {_MEASURES[column]: Pair(text, row.get(column)) for column, text in both}
+def _dots(ax: Axes, lines: Sequence[Line], measure: str) -> None:
+    published, ours, low, high = _values(lines, measure)
+    y = np.arange(len(lines))
+    ax.plot(published, y, linestyle="none", label="published", **_PUBLISHED)
+    ax.plot(ours, y, linestyle="none", label="ours", **_OURS)
+    ax.hlines(y, low, high, color=style.BLUE, linewidth=0.9)
+    ax.set_yticks(y, [line.name for line in lines])
+    ax.set_ylim(len(lines) - 0.4, -0.6)
+    ax.margins(x=0.08)
+    ax.locator_params(axis="x", nbins=4)
+    ax.tick_params(left=False)
 
 
-_EXHIBITS = {
-    "accuracy": (
-        "accuracy",
-        _accuracy,
-        "Accuracy",
-        "Policy",
-        "Ours have intervals; the paper gives none. Its column “PRM” is our “guided”.",
-    ),
-    "explained_variance": (
-        "sae",
-        _explained_variance,
-        "Variance that each SAE explains",
-        "Layer",
-        "The paper does not name the problems that its SAEs were trained on. Its text gives a "
-        "range of 0.72 to 0.92, and this table 0.70 to 0.91.",
-    ),
-    "value_vectors": (
-        "neurons",
-        _value_vectors,
-        "Activation of a value vector",
-        "Vector",
-        "The paper gives one example for each of two models.",
-    ),
-    "segment_tokens": (
-        "segments",
-        _segment_tokens,
-        "Tokens per segment",
-        "Policy",
-        "The paper names no model for this table, so its number stands beside each of ours. Its "
-        "segments were found by GPT-4o.",
-    ),
-}
+def _along_layers(ax: Axes, lines: Sequence[Line], measure: str) -> None:
+    published, ours, *_ = _values(lines, measure)
+    layers = [int(line.name) for line in lines]
+    ax.plot(layers, published, linewidth=0.7, label="published", **_PUBLISHED)
+    ax.plot(layers, ours, label="ours", **_OURS)
+    ax.set_xlabel("Layer")

@@ -1,4 +1,9 @@
-"""The look that all figures share, and what keeps odd names and missing numbers from harming it."""
+"""The look that all figures share, and what keeps odd names and missing numbers from harming it.
+
+Matplotlib is imported only when a figure is drawn, since planning imports the figures' modules.
+"""
+
+from __future__ import annotations
 
 import io
 import math
@@ -8,32 +13,25 @@ from contextlib import contextmanager
 from functools import cache
 from itertools import cycle
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import matplotlib as mpl
 import numpy as np
 import polars as pl
-from matplotlib import font_manager
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.text import Text
-from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from steplens.core.stats.intervals import Interval
+
 
 # From the palettes of Okabe and Ito and of Paul Tol, which colour-blind readers can tell apart.
 ORANGE, VERMILION, PINK, WINE = "#E69F00", "#D55E00", "#CC79A7", "#882255"
 BLUE, SKY, GREEN, INDIGO = "#0072B2", "#56B4E9", "#009E73", "#332288"
 INK, GREY = "#222222", "#767676"
 FILLS = {"reasoning": ORANGE, "standard": "white"}
-METHODS = {
-    "direction": (VERMILION, "o"),
-    "random": (GREY, "x"),
-    "unembedding": (BLUE, "^"),
-    "ban_words": (GREEN, "s"),
-    "budget": (INDIGO, "v"),
-    "prompt": (PINK, "P"),
-    "early_exit": (ORANGE, "D"),
-}
 _MARKERS = {"reasoning": "o", "standard": "D"}
 _HUES = {"reasoning": (ORANGE, VERMILION, PINK, WINE), "standard": (BLUE, SKY, GREEN, INDIGO)}
 _FONT = "DejaVu Sans"
@@ -42,8 +40,8 @@ _STYLE: dict[Any, Any] = {
     "font.size": 8,
     "text.parse_math": False,
     "text.color": INK,
-    "axes.titlesize": 8.5,
-    "axes.titleweight": "bold",
+    # Titles are not bold, since each further font slows the writing of a PDF.
+    "axes.titlesize": 9,
     "axes.titlelocation": "left",
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -81,12 +79,20 @@ def as_png(draw: Callable[[], Figure]) -> bytes:
 
 @contextmanager
 def _styled(draw: Callable[[], Figure]) -> Iterator[Figure]:
+    import matplotlib as mpl
+    from matplotlib.text import Text
+
     with mpl.rc_context():
         mpl.rcdefaults()
         mpl.rcParams.update(_STYLE)
         figure = draw()
         for text in figure.findobj(Text):
             text.set_text(printable(text.get_text()))
+        if layout := figure.get_layout_engine():
+            # Left in place, it would run again, with a further drawing, for each file.
+            figure.set_dpi(_STYLE["savefig.dpi"])
+            layout.execute(figure)
+            figure.set_layout_engine(None)
         yield figure
 
 
@@ -97,6 +103,8 @@ def printable(text: str) -> str:
 
 @cache
 def _glyphs() -> frozenset[int]:
+    from matplotlib import font_manager
+
     return frozenset(font_manager.get_font(font_manager.findfont(_FONT)).get_charmap())
 
 
@@ -104,9 +112,20 @@ def panels(
     rows: int, columns: int, width: float = 2.7, height: float = 2.0, **options: Any
 ) -> tuple[Figure, NDArray]:
     """A figure and its axes [rows, columns], with room for a legend. Sizes are inches a panel."""
+    from matplotlib.figure import Figure
+
     size = max(_MIN_WIDTH, columns * width), rows * height + 0.5
     figure = Figure(figsize=size, layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **options)
+
+
+def grid(count: int, columns: int, width: float, height: float) -> tuple[Figure, NDArray]:
+    """A figure and `count` axes, which fill rows of at most `columns`."""
+    columns = min(columns, count)
+    figure, axes = panels(math.ceil(count / columns), columns, width, height)
+    for ax in axes.flat[count:]:
+        ax.set_axis_off()
+    return figure, axes.flat[:count]
 
 
 def title(ax: Axes, *names: str) -> None:
@@ -136,6 +155,19 @@ def footnote(figure: Figure, lines: Iterable[str]) -> None:
     if wrapped:
         figure.set_figheight(figure.get_figheight() + 0.12 * len(wrapped))
         figure.supxlabel("\n".join(wrapped), x=0.01, ha="left", size=7, color=GREY)
+
+
+def line_key(label: str, **look: Any) -> Artist:
+    """An entry of a legend, for lines or marks."""
+    from matplotlib.lines import Line2D
+
+    return Line2D([], [], label=label, **look)
+
+
+def bar_key(label: str, colour: str) -> Artist:
+    from matplotlib.patches import Patch
+
+    return Patch(facecolor=colour, edgecolor=INK, label=label)
 
 
 def legend(figure: Figure, handles: Sequence[Any] | None = None) -> None:
@@ -200,10 +232,30 @@ def band(ax: Axes, x: NDArray, low: NDArray, high: NDArray, colour: str) -> None
         ax.vlines(x, low, high, color=colour, linewidth=0.8)
 
 
+def gain_bar(ax: Axes, y: int, gain: Interval, colour: str) -> None:
+    """A bar in points, with its interval."""
+    ax.barh(y, 100 * gain.estimate, 0.68, color=colour, ec=INK)
+    ends = [100 * gain.low, 100 * gain.high]
+    ax.plot(ends, [y, y], color=INK, linewidth=0.9, marker="|", markersize=4)
+
+
+def gain_axis(ax: Axes, labels: Sequence[str], measure: str) -> None:
+    row_labels(ax, labels)
+    ax.axvline(0, color=INK, linewidth=0.7)
+    ax.use_sticky_edges = False
+    ax.set_xlabel(f"{measure} − pass@1 (points)")
+    ax.tick_params(labelbottom=True)
+
+
+def beside(ax: Axes, y: float, text: str, **look: Any) -> None:
+    """A text to the right of a row."""
+    ax.text(1.02, y, text, transform=ax.get_yaxis_transform(), va="center", **look)
+
+
 def layer_axis(ax: Axes, layers: pl.Series, ticks: int = 8) -> None:
     values = layers.to_numpy()
     ax.set(xlabel="Layer", xlim=(values.min() - 0.6, values.max() + 0.6))
-    ax.xaxis.set_major_locator(MaxNLocator(ticks, integer=True, min_n_ticks=1))
+    ax.locator_params("x", nbins=ticks, integer=True, min_n_ticks=1)
 
 
 def _characters(ax: Axes) -> int:

@@ -1,13 +1,20 @@
-"""Result tables as people read them, in the report and in LaTeX alike."""
+"""Result tables as people read them, in the report and in LaTeX alike, and their downloads."""
 
+import gzip
+from base64 import b64encode
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
 
+from steplens.core.storage import as_csv
+
 MAX_ROWS = 1000
 _MAX_ITEMS = 10
 _MAX_CHARACTERS = 300
+# No cell compresses to less, so a table with more is not even tried.
+_LEAST_BYTES_A_CELL = 0.5
 
 
 @dataclass(frozen=True)
@@ -20,11 +27,14 @@ class Display:
     """Says which rows are shown, if not all."""
 
 
-def display(name: str, table: pl.DataFrame) -> Display:
-    """Cells as text, without the columns that are empty throughout."""
+def display(name: str, table: pl.DataFrame, highest: Sequence[str] = ()) -> Display:
+    """Cells as text, without the columns that are empty throughout.
+
+    Of too many rows, it shows those that are `highest` in some columns, or else the first.
+    """
     shown, order = table, "first"
-    if table.height > MAX_ROWS and name == "features":
-        shown, order = strongest_first(table), "validated and highest-scoring"
+    if table.height > MAX_ROWS and highest:
+        shown, order = highest_first(table, highest), "top"
     shown = shown.head(MAX_ROWS)
     shown = shown.select(column for column in shown if column.count() or shown.is_empty())
     sampling = None
@@ -39,10 +49,8 @@ def display(name: str, table: pl.DataFrame) -> Display:
     )
 
 
-def strongest_first(features: pl.DataFrame) -> pl.DataFrame:
-    return features.sort(
-        "validated", "score", descending=True, nulls_last=True, maintain_order=True
-    )
+def highest_first(table: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
+    return table.sort(columns, descending=True, nulls_last=True, maintain_order=True)
 
 
 def cell(value: Any) -> str:
@@ -80,3 +88,14 @@ def _number(value: float) -> str:
     if 0 < abs(value) < 0.001:
         return f"{value:.1e}"
     return f"{value:.3f}" if abs(value) < 10 else f"{value:.1f}"
+
+
+def packed_tables(tables: Mapping[str, pl.DataFrame], room: int) -> dict[str, str]:
+    """Gzip in base64, the smallest first, while `room` bytes last."""
+    packed = {}
+    for name, table in sorted(tables.items(), key=lambda item: item[1].estimated_size()):
+        if table.height * table.width * _LEAST_BYTES_A_CELL < room:
+            text = b64encode(gzip.compress(as_csv(table).encode(), 6, mtime=0)).decode()
+            if len(text) <= room:
+                packed[name], room = text, room - len(text)
+    return packed

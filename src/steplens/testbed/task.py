@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from itertools import product
 
 from steplens.config.testbed import ArithmeticProblems
-from steplens.data.records import Problem
+from steplens.core.records import Problem
+from steplens.core.stats.seeds import derive_fraction
 from steplens.errors import InputError
-from steplens.stats.seeds import derive_fraction
 
 # One digit, because Qwen's tokenizer splits numbers. A prime, so that no product hides a slip.
 MODULUS = 5
@@ -34,7 +34,7 @@ class Chain:
 
 
 def chains(*, held_out: bool) -> list[Chain]:
-    """One side of a partition by hash, which no seed or setting moves."""
+    """List one side of a partition by hash, which no seed or setting moves."""
     numbers = range(1, MODULUS)
     every = product(range(MODULUS), product(product(OPERATORS, numbers), repeat=3))
     return [

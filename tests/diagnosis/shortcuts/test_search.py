@@ -11,13 +11,13 @@ import pytest
 from benchmarks.shortcuts.scorers import Simulated, by_arithmetic
 from steplens.config.diagnosis import Shortcuts
 from steplens.config.guidance import Statistics
-from steplens.data.cues import cue_from_json
-from steplens.data.records import Solution
-from steplens.diagnosis.shortcuts.association import Strata
-from steplens.diagnosis.shortcuts.audit import find_shortcuts, shortcuts_of
-from steplens.diagnosis.shortcuts.observations import Observation, Site, draw_sites, labelled
-from steplens.models.scorers.alternatives import score_alternatives
+from steplens.core.cues import cue_from_json
+from steplens.core.records import Solution
+from steplens.diagnosis.cue_search import Strata
+from steplens.diagnosis.observations import Observation, Site, labelled, sample_sites
+from steplens.diagnosis.shortcuts import find_shortcuts, shortcuts_of
 from steplens.models.scorers.function import FunctionScorer
+from steplens.models.scorers.prefixes import score_alternatives
 
 SETTINGS, STATISTICS = Shortcuts(steps=500, edits=30), Statistics(resamples=500)
 WORDS = ["we", "now", "get", "then", "here", "next", "add", "find", "see", "take", "put", "use"]
@@ -148,7 +148,7 @@ def test_labelled_errors_give_an_association_and_no_cause():
 
 def test_no_problem_fills_the_sample():
     long = [Solution("long", ["a"] * 1000), *(Solution(str(at), ["a"] * 9) for at in range(19))]
-    sites = draw_sites(long, 100, 0)
+    sites = sample_sites(long, 100, 0)
     assert len(sites) == 100 and sum(site.solution is long[0] for site in sites) <= 15
 
 
@@ -181,5 +181,5 @@ def test_intervals_cover_when_steps_of_a_problem_are_alike():
 
 
 def test_the_search_does_not_import_torch():
-    code = "import sys, steplens.diagnosis.shortcuts.audit; sys.exit('torch' in sys.modules)"
+    code = "import sys, steplens.diagnosis.shortcuts; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

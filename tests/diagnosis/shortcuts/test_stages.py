@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
+from report.made_up import accuracy, answers, findings, opening, repair, texts
 from sklearn.metrics import roc_auc_score
 
 from steplens.config.data import Splits
@@ -13,29 +14,28 @@ from steplens.config.diagnosis import Ablating, Shortcuts
 from steplens.config.guidance import Statistics
 from steplens.config.models import Checkpoint, FunctionSpec, PrmSpec
 from steplens.config.runtime import Runtime
-from steplens.data.cues import TextCue, cue_to_json
-from steplens.data.markers import Phrase
-from steplens.data.records import Problem, Solution, Trace
-from steplens.data.steps import step_ends
-from steplens.data.storage import (
+from steplens.core.cues import TextCue, cue_to_json
+from steplens.core.markers import Phrase
+from steplens.core.records import Problem, Solution, Trace
+from steplens.core.steps import step_ends
+from steplens.core.storage import (
     read_table,
     write_problems,
     write_solutions,
     write_table,
     write_traces,
 )
+from steplens.diagnosis.figures import draw_sensitivity, draw_shortcuts
+from steplens.diagnosis.stages.corpus_shortcuts import search_corpus
+from steplens.diagnosis.stages.features import trace_cues
+from steplens.diagnosis.stages.inputs import TraceSet
+from steplens.diagnosis.stages.shortcuts import search_policy
 from steplens.errors import InputError
-from steplens.jobs.job import Job
+from steplens.interp.sae.model import Autoencoder, save_sae
+from steplens.models.hooks import read_activations
 from steplens.models.scorers.prm import RewardModel
-from steplens.models.taps import read_activations
 from steplens.report import style
-from steplens.report.figures import sensitivity as sensitivity_figure
-from steplens.report.figures import shortcuts as shortcuts_figure
-from steplens.report.findings import as_text
-from steplens.report.shortcut_answers import shortcut_evidence, shortcut_question
-from steplens.sae.model import Autoencoder, save_sae
-from steplens.stages.diagnosis import label_shortcuts, shortcut_features, shortcuts
-from steplens.stages.diagnosis.inputs import TraceSet
+from steplens.runner.job import Job
 
 COMMON = {"statistics": Statistics(resamples=300), "seed": 0}
 SCORERS = """
@@ -89,7 +89,7 @@ def job_in(folder):
 def searched(folder, sets, name):
     job = job_in(folder)
     spec = FunctionSpec(function=f"{sets[0].problems.parent / 'scorers.py'}:{name}")
-    shortcuts.run(job, prm=spec, sets=sets, settings=Shortcuts(edits=20), **COMMON)
+    search_policy(job, prm=spec, sets=sets, settings=Shortcuts(edits=20), **COMMON)
     labels = {"prm": pl.lit(name), "policy": pl.lit("mine")}
     found, kinds = (read_table(path).with_columns(**labels) for path in job.outputs)
     return {"shortcuts": found, "sensitivity": kinds.with_columns(kind=pl.lit("standard"))}
@@ -102,44 +102,49 @@ def tables(tmp_path_factory, sets):
 
 
 def test_the_report_names_the_shortcut_and_shows_it(tables):
-    question = shortcut_question(tables["fond"])
-    (answer,) = question.answers
-    sentence = "fond takes a shortcut on mine: it rates wrong steps higher when they have “$”."
-    assert [answer.headline] == question.summary == [sentence] and answer.verdict == "harms"
+    (answer,), (line,) = findings("shortcuts", **tables["fond"]), opening(**tables["fond"])
+    sentence = "fond takes a shortcut on mine: it rewards steps that contain “$”, even wrong ones."
+    assert answer.text == line.text == sentence and answer.verdict == line.verdict == "shortcut"
     cue, with_it, without, kinds = answer.evidence
     assert "adding it +0.80, removing it −0.80, a neutral edit +0.00" in cue.text
     assert "reward 0.90)" in with_it.text and "reward 0.10)" in without.text
     assert with_it.step.startswith("In $")
-    assert kinds.caveats == ["It is not shown to notice another problem's question."]
+    assert texts(kinds.caveats) == ["It is not shown to notice another problem's question."]
 
 
 def test_the_verdict_names_the_shortcut_and_the_repairs_that_would_follow_it(tables):
-    fond, sound = (tables[name]["shortcuts"].to_dicts() for name in ("fond", "sound"))
-    (line,) = shortcut_evidence(fond, ["normalise"])
-    assert "when they have “$”" in line.text and "`neutralise`" in line.caveats[0]
-    assert not shortcut_evidence(fond, ["pairs"])[0].caveats and not shortcut_evidence(sound, [])
+    def shortcut(prm, made):
+        names = {"prm": prm, "policy": "mine"}
+        rows = {"accuracy": [accuracy("pass@1", 0.5, **names)]}
+        rows["repairs"] = [repair(made, 0.2, 0.3, 0.2, dataset="d", **names)]
+        (answer,) = findings("trust", **tables[prm], **rows)
+        return [each for each in answer.evidence if each.label == "Shortcut"]
+
+    (line,) = shortcut("fond", "normalise")
+    assert "steps that contain “$”" in line.text and "`neutralise`" in line.caveats[0].fix
+    assert not shortcut("fond", "pairs")[0].caveats and not shortcut("sound", "pairs")
 
 
 def test_finding_nothing_says_what_was_tried_and_what_would_have_been_seen(tables):
     row = tables["sound"]["shortcuts"].row(0, named=True)
-    text = as_text([shortcut_question(tables["sound"])])
+    text = answers(**tables["sound"])
     assert "No cue was confirmed for sound on mine; a weak or rare one may remain." in text
     assert f"{row['tried']} cues were tried" in text and f"by {row['detectable']:.2f}" in text
 
 
 def test_blindness_is_said_first(tables):
-    (answer,) = shortcut_question(tables["blind"]).answers
-    assert answer.headline.startswith("blind is not shown to notice any error")
+    (answer,) = findings("shortcuts", **tables["blind"])
+    assert answer.text.startswith("blind is not shown to notice any error")
 
 
 @pytest.mark.filterwarnings("error")
 def test_the_figures_show_the_tables(tables):
     joined = {name: pl.concat(own[name] for own in tables.values()) for name in tables["fond"]}
-    blind, fond, *_ = shortcuts_figure.draw(joined["shortcuts"]).axes
+    blind, fond, *_ = draw_shortcuts.draw(joined["shortcuts"]).axes
     assert not blind.axison and fond.get_yticklabels()[0].get_text().startswith("“$” (")
     assert [line.get_xdata()[0] for line in fond.lines[:2]] == pytest.approx([0.8, 0.8])
-    assert style.as_png(lambda: shortcuts_figure.draw(joined["shortcuts"]))
-    sound = sensitivity_figure.draw(joined["sensitivity"]).axes[2]
+    assert style.as_png(lambda: draw_shortcuts.draw(joined["shortcuts"]))
+    sound = draw_sensitivity.draw(joined["sensitivity"]).axes[2]
     assert sound.lines[0].get_xdata()[:2] == pytest.approx([0.8, 0.8])
 
 
@@ -161,13 +166,13 @@ def test_recorded_scores_are_not_called_a_cause(tmp_path):
     write_solutions(tmp_path / "corpus", corpus, {})
     write_table(tmp_path / "scores", pl.DataFrame(rows), {})
     job, files = job_in(tmp_path), {name: tmp_path / name for name in ("corpus", "scores")}
-    label_shortcuts.run(job, **files, splits=Splits(), settings=Shortcuts(), **COMMON)
+    search_corpus(job, **files, splits=Splits(), settings=Shortcuts(), **COMMON)
     table = read_table(job.output).with_columns(prm=pl.lit("logged"), policy=pl.lit("labels"))
     assert (table["effect"][0], table["causal"][0]) == (pytest.approx(np.tanh(1)), None)
-    question = shortcut_question({"shortcuts": table})
-    assert question.answers[0].headline.endswith("that is not shown to be the cause.")
-    assert "an association and not a cause" in question.answers[0].evidence[0].caveats[0]
-    assert not question.summary
+    (answer,) = findings("shortcuts", shortcuts=table)
+    assert answer.text.endswith("that is not shown to be the cause.")
+    assert "an association and not a cause" in answer.evidence[0].caveats[0].text
+    assert not opening(shortcuts=table)
 
 
 def test_a_cue_is_linked_to_the_feature_that_fires_on_it(tmp_path, sets, prm_folder):
@@ -191,7 +196,7 @@ def test_a_cue_is_linked_to_the_feature_that_fires_on_it(tmp_path, sets, prm_fol
         job_in(tmp_path),
         {"shortcuts": {"mine": tmp_path / "cues"}, "sets": {"mine": sets}},
     )
-    shortcut_features.run(
+    trace_cues(
         job, prm=spec, sae=tmp_path / "sae", layer=0, **inputs, settings=Ablating(), **COMMON
     )
     table = read_table(job.output)

@@ -7,7 +7,7 @@ import torch
 
 from steplens.config.models import Checkpoint, PolicySpec, Sampling, Style
 from steplens.config.runtime import Runtime
-from steplens.data.records import Problem
+from steplens.core.records import Problem
 from steplens.models.codec import Codec
 from steplens.models.engines.base import Request, SteeringVector
 from steplens.models.engines.generation import Sampler

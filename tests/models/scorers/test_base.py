@@ -8,10 +8,10 @@ import torch
 
 from steplens.config.models import Checkpoint, PrmSpec
 from steplens.config.runtime import Runtime
-from steplens.data.records import Solution
-from steplens.models.scorers.alternatives import Alternatives, score_alternatives
+from steplens.core.records import Solution
 from steplens.models.scorers.base import StepScore, logit_of
 from steplens.models.scorers.function import FunctionScorer
+from steplens.models.scorers.prefixes import Alternatives, score_alternatives
 from steplens.models.scorers.prm import RewardModel
 
 
@@ -57,6 +57,6 @@ def test_alternatives_score_as_if_alone_with_and_without_weights(prm_folder):
 
 
 def test_scorers_without_weights_import_no_torch():
-    modules = ", ".join(f"steplens.models.scorers.{name}" for name in ("alternatives", "function"))
+    modules = ", ".join(f"steplens.models.scorers.{name}" for name in ("prefixes", "function"))
     code = f"import sys, {modules}; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

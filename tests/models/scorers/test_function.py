@@ -1,10 +1,12 @@
+import importlib
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import steplens
-from steplens.data.records import problem_id
+from steplens.core.records import problem_id
 from steplens.errors import InputError
 from steplens.models.scorers.function_files import function_files
 
@@ -80,3 +82,67 @@ def test_its_files_are_those_that_loading_it_reads(tmp_path, reference):
 def test_an_installed_function_has_the_files_of_its_own_package_only():
     names = {file.parent.name for file in function_files("json.decoder:f")}
     assert names == {"json"}
+
+
+# Each way in which a scorer can reach the `REWARD` of its own folder.
+_LAZY = "def f(problem, steps):\n    {}\n    return [REWARD] * len(steps)"
+IMPORTS = {
+    "at the top": "from helper import REWARD\n" + _LAZY.format("pass"),
+    "when called": _LAZY.format("from helper import REWARD"),
+    "by name": _LAZY.format("import importlib; REWARD = importlib.import_module('helper').REWARD"),
+    "in a generator": "def f(problem, steps):\n    import helper\n    yield helper.REWARD",
+    "in a package": _LAZY.format("from package.outer import REWARD"),
+    "in a plain folder": _LAZY.format("from plain.inner import REWARD"),
+    "on its own path": "import os, sys\nsys.path.insert(0, os.path.dirname(__file__) + '/plain')\n"
+    + _LAZY.format("from inner import REWARD"),
+}
+
+
+def write_scorer(folder, reward, code):
+    files = dict.fromkeys(["helper", "package/inner", "plain/inner"], f"REWARD = {reward}")
+    files |= {"judge": code, "package/__init__": "", "package/outer": "from .inner import REWARD"}
+    for name, text in files.items():
+        Path(folder, name).parent.mkdir(exist_ok=True)
+        Path(folder, f"{name}.py").write_text(text)
+    return f"{folder}/judge.py:f"
+
+
+@pytest.mark.parametrize("how", IMPORTS)
+def test_each_function_has_its_own_modules_as_they_are_now(how, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    first, second = (
+        steplens.load_prm(write_scorer(folder, reward, IMPORTS[how]))
+        for folder, reward in (("v1", 0.9), ("v2", 0.1))
+    )
+    found = [prm.rewards("P", ["a"])[0] for prm in (first, second, first)]
+    edited = steplens.load_prm(write_scorer("v1", 0.5, IMPORTS[how]))
+    assert [*found, *edited.rewards("P", ["a"])] == pytest.approx([0.9, 0.1, 0.9, 0.5])
+
+
+def test_the_caller_keeps_its_own_modules_and_libraries_are_shared(monkeypatch):
+    write_scorer("mine", 0.3, "")
+    monkeypatch.syspath_prepend("mine")
+    mine = importlib.import_module("helper")
+    try:
+        code = "import random, numpy\nrandom.seed, numpy.array\n" + IMPORTS["when called"]
+        reference = write_scorer("theirs", 0.7, code)
+        for library in ("random", "numpy"):
+            Path(f"theirs/{library}.py").write_text("")
+        assert steplens.load_prm(reference).rewards("P", ["a"]) == pytest.approx([0.7])
+        assert importlib.import_module("helper") is mine
+    finally:
+        del sys.modules["helper"]
+
+
+def test_a_function_can_load_others_and_call_them_from_threads():
+    members = [write_scorer(f"v{n}", n / 10, IMPORTS["when called"]) for n in (1, 2)]
+    code = f"""import steplens
+from concurrent.futures import ThreadPoolExecutor
+MEMBERS = [steplens.load_prm(name) for name in {members}]
+def f(problem, steps):
+    with ThreadPoolExecutor(2) as pool:
+        theirs = sum(pool.map(lambda prm: prm.rewards(problem, steps)[0], MEMBERS))
+    import helper
+    return [theirs + helper.REWARD]"""
+    ensemble = steplens.load_prm(write_scorer("all", 0.4, code))
+    assert ensemble.rewards("P", ["a"]) == pytest.approx([0.7])

@@ -5,9 +5,11 @@ from mock_api import KEY, TOO_LONG, chat
 
 import steplens
 from steplens.config.endpoints import Judge
+from steplens.core.records import Solution
 from steplens.errors import InputError
 from steplens.models.completions import Reply
-from steplens.models.scorers.judge_replies import read_verdict
+from steplens.models.scorers.judge import JudgeScorer, read_verdict
+from workflow import scorers
 
 JUDGE = Judge(url="http://127.0.0.1/v1", model="judge")
 STEPS = ["2 + 3 = 5", "So it is 7.", "Done."]
@@ -15,7 +17,21 @@ STEPS = ["2 + 3 = 5", "So it is 7.", "Done."]
 
 def judge_of(api, cache=None, **settings):
     endpoint = api.endpoint | {"prompt": "{problem}|{steps}|{step}"} | settings
-    return steplens.load_prm(endpoint=endpoint, cache=cache, runtime={"requests": 1})
+    # With a cache, loading asks the server which model it is. Those requests are not the judge's.
+    answer, seen, api.answer = api.answer, [*api.seen], lambda *_: chat("Yes")
+    judge = steplens.load_prm(endpoint=endpoint, cache=cache, runtime={"requests": 1})
+    api.answer, api.seen[:] = answer, seen
+    return judge
+
+
+def test_the_librarys_cache_holds_the_verdicts_of_one_model(api, tmp_path):
+    def reward(address, sign):
+        endpoint = {"url": scorers.serve(api, address, sign), "model": "served"}
+        judge = steplens.load_prm(endpoint=endpoint, cache=tmp_path)
+        api.seen.clear()
+        return round(judge.score("What is 1 + 3?", ["\\boxed{4}"])[0].reward, 2), len(api.seen)
+
+    assert [reward("a", 1), reward("b", 1), reward("b", -1)] == [(0.99, 1), (0.99, 0), (0.01, 1)]
 
 
 def step_of(body):
@@ -103,7 +119,7 @@ def test_steps_are_asked_once_and_a_broken_run_resumes(api, tmp_path):
     api.answer = lambda p, body: (401, KEY) if "Done" in step_of(body) else by_step(p, body)
     with pytest.raises(InputError, match="HTTP 401") as raised:
         judge_of(api, tmp_path).score("P {step}", STEPS)
-    (file,) = tmp_path.glob("*/*")
+    (file,) = tmp_path.glob("*/*.jsonl")
     assert KEY not in str(raised.value) + file.read_text() and api.keys == {f"Bearer {KEY}"}
     file.write_text(file.read_text() + '["torn", 1.')
     api.answer, api.seen[:] = by_step, []
@@ -122,11 +138,32 @@ def test_replies_without_a_verdict_are_marked_and_counted(api, caplog):
     assert "no verdict on 1 of 3 steps" in caplog.text
 
 
+@pytest.mark.parametrize(("largest", "caps"), [(400, [400]), (200, [400, 400, 200]), (100, None)])
+def test_a_reply_that_was_cut_off_is_asked_for_again_with_more_room(api, tmp_path, largest, caps):
+    def answer(_, body):
+        if body["max_tokens"] > largest:
+            return 400, "max_tokens is too large"
+        is_cut = "7" in step_of(body) and body["max_tokens"] == 100
+        return chat("Let me think", "length") if is_cut else chat("No")
+
+    api.answer, judge = answer, Judge(**api.endpoint, prompt="|{step}", max_tokens=100)
+    # The second scorer finds everything in the cache.
+    for _ in range(2):
+        (scores,) = JudgeScorer(judge, 1, tmp_path).score([Solution("P", STEPS)])
+        assert [each.parsed for each in scores] == [True, bool(caps), True]
+        assert [body["max_tokens"] for body in api.seen] == [
+            100,
+            100,
+            *(caps or [400, 400, 200, 200]),
+            100,
+        ]
+
+
 def test_a_judge_that_never_gives_a_verdict_is_stopped_early_and_not_cached(api, tmp_path):
     api.answer = lambda *_: chat("Hard to say")
     with pytest.raises(InputError, match="none of the first 64 replies"):
         judge_of(api, tmp_path).score("P", ["x"] * 500)
-    assert len(api.seen) == 64 and not list(tmp_path.iterdir())
+    assert len(api.seen) == 2 * 64 and not list(tmp_path.glob("*/*.jsonl"))
 
 
 @pytest.mark.parametrize("refusal", [TOO_LONG, (429, "Request too large for judge"), (413, "")])
@@ -142,20 +179,73 @@ def test_a_solution_that_is_too_long_loses_its_start_and_blocks_no_other(api, re
     assert all("logprobs" in body for body in api.seen[-2:])
 
 
-def test_what_a_server_does_not_take_is_dropped_once_or_named(api):
+def test_what_a_reasoning_model_refuses_is_dropped_once(api):
     def strict(path, body):
         if "max_tokens" in body:
             return 400, "'max_tokens' is not supported. Use 'max_completion_tokens' instead."
-        refused = [name for name in ("logprobs", "temperature") if name in body]
-        return (400, f"{KEY}: {refused[0]} is not supported") if refused else by_step(path, body)
+        if "temperature" in body:
+            return 400, f"{KEY}: temperature is not supported"
+        if "logprobs" in body or "top_logprobs" in body:
+            return 403, "You are not allowed to request logprobs from this model"
+        return by_step(path, body)
 
     api.answer = strict
+    scores = judge_of(api).score("P", STEPS)
+    assert [each.logit > 0 for each in scores] == [True, False, True] and len(api.seen) == 6
     with pytest.raises(InputError, match="HTTP 400, and names temperature") as raised:
-        judge_of(api).score("P", STEPS)
+        judge_of(api, options={"temperature": 0.5}).score("P", STEPS)
     assert KEY not in str(raised.value)
-    api.seen.clear()
-    scores = judge_of(api, options={"temperature": None}).score("P", STEPS)
-    assert [each.logit > 0 for each in scores] == [True, False, True] and len(api.seen) == 5
+
+
+@pytest.mark.parametrize("reason", ["insufficient_system_resource", "content_filter", None])
+def test_a_reply_that_was_broken_off_is_neither_read_nor_cached(api, tmp_path, reason):
+    api.answer = lambda p, b: chat("Verdict: Yes", reason) if len(api.seen) == 2 else by_step(p, b)
+    second = judge_of(api, tmp_path).score("P", STEPS)[1]
+    assert second.reward == pytest.approx(0.5 if reason == "content_filter" else 0.01)
+    assert judge_of(api, tmp_path).score("P", STEPS)[1].reward == pytest.approx(0.01)
+
+
+@pytest.mark.parametrize("kept", [600, 300])
+def test_a_prompt_that_the_server_cuts_in_silence_loses_steps_and_not_the_problem(api, kept):
+    def cutting(_, body):
+        words = body["messages"][0]["content"].split()
+        read = words if len(words) <= 600 else words[-kept:]
+        reply = chat("Yes" if read[0] == "Problem" else "No")
+        return reply | {"usage": {"prompt_tokens": len(read)}}
+
+    api.answer = cutting
+    scores = judge_of(api).score("Problem ", ["word " * 70] * 12)
+    assert all(each.logit > 0 for each in scores)
+    assert [each.overflow for each in scores] == [False] * 8 + [True] * 4
+
+
+def test_few_prompts_are_tried_on_a_server_that_cuts_none(api):
+    api.answer = lambda _, body: chat("Yes") | {"usage": {"prompt_tokens": len(str(body))}}
+    assert not any(each.overflow for each in judge_of(api).score("P", ["word " * 70] * 40))
+    assert len(api.seen) < 50
+
+
+def test_the_cache_follows_the_served_model_and_not_its_url(api, tmp_path):
+    api.answer = by_step
+    for url, served, requests in (("/v1", "1", 3), ("/other/v1", "1", 3), ("/v1", "2", 6)):
+        judge = Judge(**api.endpoint | {"url": api.endpoint["url"].replace("/v1", url)})
+        JudgeScorer(judge, 1, tmp_path, served=served).score([Solution("P", STEPS)])
+        assert len(api.seen) == requests
+
+
+def test_verdicts_that_release_8df9772_cached_are_those_of_the_first_model(tmp_path):
+    """The folder's name and the keys are as that release wrote them."""
+    (tmp_path / "3d97807d5b9124ffb81342765aadf4af").mkdir()
+    lines = [
+        '["fa162c08d1fd1d198518a27c5f935856", 2.5, false, true]',
+        '["92c24efb601e0524cb7ec423f07a847b", 0.0, false, false]',
+    ]
+    (tmp_path / "3d97807d5b9124ffb81342765aadf4af" / "old.jsonl").write_text("\n".join(lines))
+    moved = JUDGE.model_copy(update={"url": "http://127.0.0.1/moved/v1"})
+    for judge, served, logits in ((JUDGE, "1", [2.5]), (moved, "1", [2.5]), (JUDGE, "2", [])):
+        cached = JudgeScorer(judge, 1, tmp_path, served=served)._cache.scores
+        assert [score.logit for score in cached.values()] == logits
+    assert JudgeScorer(JUDGE, 1, tmp_path).score([Solution("P", ["a"])])[0][0].logit == 2.5
 
 
 def test_a_page_that_is_no_api_is_an_error(api):

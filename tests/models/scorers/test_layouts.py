@@ -21,7 +21,7 @@ from makers import (
 
 from steplens.config.models import Checkpoint, PrmSpec, Scoring
 from steplens.config.runtime import Runtime
-from steplens.data.records import Solution
+from steplens.core.records import Solution
 from steplens.errors import InputError
 from steplens.models.scorers.layouts import make_layout
 from steplens.models.scorers.prm import RewardModel

@@ -5,7 +5,7 @@ import unicodedata
 
 import pytest
 
-from steplens.data.steps import bare_step, spans, step_ends
+from steplens.core.steps import bare_step, spans, step_ends
 from steplens.models.scorers.normalise import normalise
 
 

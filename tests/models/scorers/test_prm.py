@@ -5,7 +5,7 @@ import reference
 
 from steplens.config.models import Checkpoint, PrmSpec
 from steplens.config.runtime import Runtime
-from steplens.data.records import Solution
+from steplens.core.records import Solution
 from steplens.errors import InputError
 from steplens.models.scorers.prm import RewardModel
 

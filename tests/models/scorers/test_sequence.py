@@ -6,9 +6,9 @@ import torch
 import transformers
 
 import steplens
-from steplens.data.records import Solution
+from steplens.core.records import Solution
 from steplens.errors import InputError
-from steplens.models.scorers.alternatives import Alternatives, score_alternatives
+from steplens.models.scorers.prefixes import Alternatives, score_alternatives
 
 PROBLEM = "What is 2 + 3?"
 RESPONSES = ["So x is 5.\n\nWait, let me check that again.\n\nThe answer is 5.", "2 * 3 = 6", "x"]

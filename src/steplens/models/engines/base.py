@@ -5,13 +5,13 @@ from collections.abc import Callable, Generator, Hashable, Iterator, Sequence, S
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Literal, Protocol, TypeVar
+from typing import ClassVar, Literal, Protocol, TypeVar
 
 import torch
 
 from steplens.config.models import Sampling
 from steplens.config.reflection import Positions
-from steplens.models.engines.writer import Capacity
+from steplens.models.engines.policy import Capacity
 
 Name = TypeVar("Name")
 
@@ -66,6 +66,8 @@ def passes_until_refill(requests: int, ended: Sized) -> Iterator[None]:
 
 
 class Engine(Protocol):
+    ID: ClassVar[str]
+    """It is part of the key of saved traces, so it never changes."""
     arithmetic: str
     """The kind of device and the dtype that `auto` came to, such as `cuda bfloat16`."""
     capacity: Capacity | None = None

@@ -13,7 +13,7 @@ from steplens.config.models import PolicySpec
 from steplens.config.reflection import Positions
 from steplens.config.runtime import Runtime
 from steplens.errors import InputError
-from steplens.models import resident
+from steplens.models import model_cache
 from steplens.models.codec import Codec
 from steplens.models.driver import refuse_unusable_gpus
 from steplens.models.engines.base import Engine
@@ -55,7 +55,7 @@ def open_engine(
         shares_gpu=shares_gpu,
     )
     how = (pin(policy.checkpoint), runtime, max_length, steerable, shares_gpu)
-    return VllmEngine(resident.shared(policy.checkpoint.name, how, start, is_vllm=True), codec)
+    return VllmEngine(model_cache.shared(policy.checkpoint.name, how, start, is_vllm=True), codec)
 
 
 def max_length_for(codec: Codec, longest_prompt: int, max_tokens: int) -> int:

@@ -8,25 +8,25 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from steplens.config.models import Sampling
-from steplens.data.records import Finish, Problem, Trace
+from steplens.core.records import Finish, Problem, Trace
+from steplens.core.stats.seeds import derive_seed
 from steplens.models.codec import Codec
 from steplens.models.engines.base import Completion, Engine, Request
-from steplens.models.engines.writer import (
+from steplens.models.engines.policy import (
     Capacity,
     Draft,
     Finished,
     Proposed,
+    SampleRequest,
     Step,
     StepRequest,
     share_time,
 )
-from steplens.models.engines.writer import Draw as Draw
-from steplens.stats.seeds import derive_seed
 
 
 @dataclass(frozen=True)
 class Sampler:
-    """The `Writer` of a policy with weights."""
+    """The `TracePolicy` of a policy with weights."""
 
     engine: Engine
     codec: Codec
@@ -44,31 +44,39 @@ class Sampler:
         return (self.max_tokens, "max_tokens") if self.max_tokens <= left else (left, "context")
 
     def sample(
-        self, draws: Sequence[Draw], banned: Sequence[int] = (), *, finished: Finished | None = None
+        self,
+        sample_requests: Sequence[SampleRequest],
+        banned: Sequence[int] = (),
+        *,
+        finished: Finished | None = None,
     ) -> list[Trace]:
         """One trace per draw. A prompt that fills the context gives an empty, truncated one."""
         started = time.perf_counter()
-        requests = [self.request(draw) for draw in draws]
+        requests = [self.request(draw) for draw in sample_requests]
         indices = [index for index, request in enumerate(requests) if request.max_tokens > 0]
         traces: dict[int, Trace] = {}
 
         def completed(at: int, completions: list[Completion]) -> None:
             index = indices[at]
-            traces[index] = self.sampled(draws[index], requests[index], completions[0])
+            traces[index] = self.sampled(sample_requests[index], requests[index], completions[0])
             if finished:
                 finished(index, traces[index])
 
         self.engine.generate([requests[i] for i in indices], self.sampling, banned, completed)
-        ordered = [traces.get(i) or self.sampled(d, requests[i]) for i, d in enumerate(draws)]
+        ordered = [
+            traces.get(i) or self.sampled(d, requests[i]) for i, d in enumerate(sample_requests)
+        ]
         return share_time(ordered, time.perf_counter() - started)
 
-    def request(self, draw: Draw) -> Request:
+    def request(self, draw: SampleRequest) -> Request:
         """For a whole trace. Its `max_tokens` is not positive if the prompt fills the context."""
         problem, sample = draw
         prompt = self.codec.prompt_ids(problem)
         return Request(prompt, [derive_seed(self.seed, problem.id, sample)], self.room(prompt)[0])
 
-    def sampled(self, draw: Draw, request: Request, completion: Completion | None = None) -> Trace:
+    def sampled(
+        self, draw: SampleRequest, request: Request, completion: Completion | None = None
+    ) -> Trace:
         ended = completion and completion.finish == "eos"
         ids = [*request.generated, *(completion.ids if completion else ())]
         finish = "eos" if ended else self.room(request.prompt)[1]

@@ -25,8 +25,8 @@ from steplens.models.engines.base import (
     passes_until_refill,
 )
 from steplens.models.engines.sampling import draw_tokens
+from steplens.models.hooks import edit_output, logits_of
 from steplens.models.prefixes import Batch, PrefixStore
-from steplens.models.taps import edit_output, logits_of
 
 
 @dataclass
@@ -52,6 +52,8 @@ class _Row:
 
 
 class TransformersEngine(Engine):
+    ID = "TransformersEngine"
+
     def __init__(self, model: Any, codec: Codec, runtime: Runtime) -> None:
         self.arithmetic = f"{model.device.type} {model.dtype}".replace("torch.", "")
         self._model = model

@@ -13,6 +13,7 @@ import torch
 
 from steplens.config.models import Sampling
 from steplens.config.reflection import Positions
+from steplens.core.stats.seeds import derive_seed
 from steplens.errors import InputError
 from steplens.models.codec import Codec
 from steplens.models.engines.base import (
@@ -23,10 +24,9 @@ from steplens.models.engines.base import (
     SteeringVector,
     passes_until_refill,
 )
+from steplens.models.engines.policy import Capacity
 from steplens.models.engines.vllm_launch import Server
-from steplens.models.engines.writer import Capacity
 from steplens.models.tokenizer import encode_text
-from steplens.stats.seeds import derive_seed
 
 # Limits of vLLM's sampler.
 _MAX_BANNED = 1024
@@ -65,6 +65,8 @@ class _Row:
 
 
 class VllmEngine(Engine):
+    ID = "VllmEngine"
+
     def __init__(self, server: Server, codec: Codec) -> None:
         config = server.llm.llm_engine.vllm_config
         device, dtype = config.device_config.device_type, config.model_config.dtype

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from steplens.data.records import Solution
+from steplens.core.records import Solution
 from steplens.errors import InputError
 
 # Just past the logits of all other float64 rewards, so that 0 and 1 keep their place in the order.

@@ -1,5 +1,6 @@
 """Opening a scorer of any kind. Only one with weights imports torch."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from steplens.config.models import FunctionSpec, JudgeSpec, RepairedSpec, ScorerSpec
@@ -12,16 +13,25 @@ from steplens.models.scorers.neutralise import regrouped, with_repair
 from steplens.models.scorers.repairs import read_repair, read_text_repair
 
 
-def open_scorer(spec: ScorerSpec, runtime: Runtime, cache: Path | None = None) -> Scorer:
-    """`cache` is the folder in which a judge's scores are kept."""
+def open_scorer(
+    spec: ScorerSpec,
+    runtime: Runtime,
+    cache: Path | None = None,
+    served: str = "",
+    after_outage: Callable[[], None] | None = None,
+) -> Scorer:
+    """A judge keeps its scores in the folder `cache`, under the id `served` of its model."""
     if isinstance(spec, RepairedSpec):
         return with_repair(
-            open_scorer(spec.scorer, runtime, cache), read_text_repair(Path(spec.repair.name))
+            open_scorer(spec.scorer, runtime, cache, served, after_outage),
+            read_text_repair(Path(spec.repair.name)),
         )
     if isinstance(spec, FunctionSpec):
         return FunctionScorer.load(spec.function)
     if isinstance(spec, JudgeSpec):
-        return JudgeScorer(spec.endpoint, runtime.requests, cache)
+        judge = JudgeScorer(spec.endpoint, runtime.requests, cache, served=served)
+        judge.client.after_outage = after_outage
+        return judge
     if spec.layout == "sequence":
         from steplens.models.scorers.sequence import SequenceModel
 

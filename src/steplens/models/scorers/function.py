@@ -4,8 +4,9 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any, Self
 
-from steplens.data.functions import described, load_function
-from steplens.data.records import Solution
+from steplens.core.function_log import keep_example
+from steplens.core.functions import described, load_function
+from steplens.core.records import Solution
 from steplens.errors import InputError
 from steplens.models.scorers.base import ScoringError, StepScore, logit_of
 
@@ -52,6 +53,7 @@ class FunctionScorer:
                     f"sigmoid), but gave step {number} {reward!r:.60}",
                     solution,
                 )
+        keep_example(self._name, [solution.problem, solution.steps], [*map(float, rewards)])
         return [StepScore(logit_of(float(reward))) for reward in rewards]
 
 

@@ -6,12 +6,15 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
+from steplens.core.functions import IN_MEMORY
 from steplens.errors import InputError
 
 
 def check_function(reference: str) -> None:
     """Running its module might load a model, so this finds only what its text shows."""
     source, _, name = reference.rpartition(":")
+    if source == IN_MEMORY:
+        return
     file = _locate(source)[0][-1]
     try:
         tree = ast.parse(file.read_bytes())
@@ -30,6 +33,8 @@ def check_function(reference: str) -> None:
 def function_files(reference: str) -> list[Path]:
     """Its module, and those that it imports from its own folder or package, however indirectly."""
     source = reference.rpartition(":")[0]
+    if source == IN_MEMORY:
+        return []
     pending, root = _locate(source)
     # Beside an installed package lie all the others.
     package = None if source.endswith(".py") or root == Path.cwd() else source.partition(".")[0]

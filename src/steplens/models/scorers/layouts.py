@@ -218,9 +218,15 @@ def _log_odds(weight: torch.Tensor, bias: torch.Tensor) -> nn.Linear:
     return _linear(weight[1:] - weight[:1], bias[1:] - bias[:1])
 
 
+class TokenHead(nn.Linear):
+    """The difference of two rows of a language model's head, which has no bias of its own."""
+
+
 def _token_head(checkpoint: Checkpoint, *, bad: int, good: int) -> nn.Linear:
     tied = read_config(checkpoint).get("tie_word_embeddings", False)
     (weight,) = read_tensors(
         checkpoint, ["model.embed_tokens.weight" if tied else "lm_head.weight"]
     )
-    return _log_odds(weight[[bad, good]], torch.zeros(2))
+    head = TokenHead(weight.shape[1], 1, device="meta")
+    head.load_state_dict(_log_odds(weight[[bad, good]], torch.zeros(2)).state_dict(), assign=True)
+    return head

@@ -9,8 +9,8 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from steplens.data.cues import Cue, HistoryCue, LengthCue, PositionCue, TextCue, cue_from_json
-from steplens.data.records import Solution
+from steplens.core.cues import Cue, HistoryCue, LengthCue, PositionCue, TextCue, cue_from_json
+from steplens.core.records import Solution
 from steplens.models.scorers.base import Scorer, StepScore
 from steplens.models.scorers.normalise import normalise
 from steplens.models.scorers.repairs import Repair

@@ -1,9 +1,10 @@
 """A solution that grows step by step, whose next steps any scorer can rate."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Protocol, runtime_checkable
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import zip_longest
+from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
-from steplens.data.records import Solution
+from steplens.core.records import Solution
 from steplens.models.scorers.base import Scorer, StepScore
 
 if TYPE_CHECKING:
@@ -78,3 +79,70 @@ def score_next(
         ]
         for (cursor, blocks), logits in zip(placed, scorer.rank(placed), strict=True)
     ]
+
+
+# Candidates lie side by side in one row, whose attention grows with the square of their number.
+_BLOCKS_AT_ONCE = 8
+
+
+class Alternatives(NamedTuple):
+    solution: Solution
+    texts: Mapping[int, Sequence[str]]
+    """What to put in the place of the step at each index. `len(steps)` is the step to come."""
+
+
+def score_alternatives(
+    scorer: Scorer, items: Sequence[Alternatives]
+) -> list[dict[int, list[float]]]:
+    """The logit of each text after the solution's own earlier steps, as a search would see it.
+
+    A scorer with weights reads each solution once, however many of its steps vary.
+    """
+    flat = _cached(scorer, items) if isinstance(scorer, CachingScorer) else _plain(scorer, items)
+    logits = iter(flat)
+    return [
+        {index: [next(logits) for _ in texts] for index, texts in sorted(item.texts.items())}
+        for item in items
+    ]
+
+
+def _plain(scorer: Scorer, items: Sequence[Alternatives]) -> list[float]:
+    wanted = [
+        (solution.problem, *solution.steps[:index], text)
+        for solution, by_index in items
+        for index, texts in sorted(by_index.items())
+        for text in texts
+    ]
+    distinct = list(dict.fromkeys(wanted))
+    scores = scorer.score([Solution(problem, steps) for problem, *steps in distinct])
+    logits = {key: steps[-1].logit for key, steps in zip(distinct, scores, strict=True)}
+    return [logits[key] for key in wanted]
+
+
+def _cached(scorer: CachingScorer, items: Sequence[Alternatives]) -> list[float]:
+    cursors = [scorer.cursor(item.solution.problem) for item in items]
+    logits: list[list[float]] = [[] for _ in items]
+    for proposals in zip_longest(*map(_proposals, items, cursors)):
+        active = [at for at, blocks in enumerate(proposals) if blocks]
+        ranked = scorer.rank([(cursors[at], proposals[at]) for at in active])
+        for at, values in zip(active, ranked, strict=True):
+            logits[at] += values
+        for cursor, blocks in zip(cursors, proposals, strict=True):
+            if not blocks:
+                scorer.forget(cursor)
+    for cursor in cursors:
+        scorer.forget(cursor)
+    return [logit for values in logits for logit in values]
+
+
+def _proposals(item: Alternatives, cursor: "Cursor") -> "Iterator[list[Block]]":
+    """While a group of blocks is out, the cursor stands before their step."""
+    last = max(item.texts, default=-1)
+    for index in range(last + 1):
+        texts = item.texts.get(index, ())
+        own = item.solution.steps[index : index + 1] if index < last else []
+        blocks = cursor.propose([*texts, *own])
+        for start in range(0, len(texts), _BLOCKS_AT_ONCE):
+            yield blocks[start : min(start + _BLOCKS_AT_ONCE, len(texts))]
+        if own:
+            cursor.accept(own[0], blocks[-1])

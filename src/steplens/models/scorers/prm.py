@@ -9,11 +9,12 @@ from torch import nn
 
 from steplens.config.models import Checkpoint, PrmSpec, Scoring
 from steplens.config.runtime import Runtime
-from steplens.data.prefetch import prefetched
-from steplens.data.records import Solution
+from steplens.core.records import Solution
+from steplens.core.storage import prefetched
 from steplens.errors import InputError
 from steplens.models.branches import Token
 from steplens.models.devices import Batcher
+from steplens.models.hooks import read_activations
 from steplens.models.hub import pin
 from steplens.models.loading import load_backbone, load_once
 from steplens.models.prefixes import PrefixStore
@@ -23,7 +24,6 @@ from steplens.models.scorers.neutralise import StepEdit, regrouped_cues, step_ed
 from steplens.models.scorers.repair_weights import apply_weights
 from steplens.models.scorers.repairs import read_repair
 from steplens.models.scorers.windows import Cursor, Window, windows_of
-from steplens.models.taps import read_activations
 from steplens.models.tokenizer import load_tokenizer
 
 _T = TypeVar("_T")

@@ -11,8 +11,8 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from steplens.config.models import Checkpoint
-from steplens.data.formats import corrupt
-from steplens.models.ablation import Ablation, ablated
+from steplens.core.formats import corrupt
+from steplens.models.hooks import Ablation, ablated
 from steplens.models.scorers.repairs import Repair, required_file
 
 

@@ -1,23 +1,30 @@
 """The folder of a repaired PRM: links to the original weights, and what differs from them.
 
+Another loader would find the weights and miss the repair, so the folder's `config.json` stops it,
+and the true config lies beside that. Format 1 had the true one in its place.
+
 This module does not import torch; `repair_weights` applies a repair to a loaded model.
 """
 
+import os
+import secrets
 import shutil
 from dataclasses import asdict, dataclass, replace
 from json import dumps
 from pathlib import Path
 
 from steplens.config.models import Checkpoint
-from steplens.data.cues import cue_from_json, cue_to_json
-from steplens.data.formats import STAMP_KEY, Provenance, check_stamp, corrupt, stamp
+from steplens.core.cues import cue_from_json, cue_to_json
+from steplens.core.formats import STAMP_KEY, Provenance, check_stamp, corrupt, stamp
 from steplens.errors import InputError
-from steplens.models.hub import find_file, pin, read_json
+from steplens.models.hub import ORIGINAL_CONFIG, find_file, original_config_file, pin, read_json
 
 _MANIFEST = "repair.json"
 _WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+TRAINING_ARGUMENTS = "training_args.bin"
+"""Where a checkpoint of TRL's records its step separator."""
 _COPIED = (
-    "config.json",
+    TRAINING_ARGUMENTS,
     "tokenizer.json",
     "tokenizer.model",
     "tokenizer_config.json",
@@ -27,6 +34,19 @@ _COPIED = (
     "merges.txt",
     "chat_template.jinja",
 )
+_REFUSAL = (
+    "This is a repaired PRM, and only steplens can apply its repair. Load the folder with "
+    "steplens.load_prm; `steplens export prm` makes a plain checkpoint of a fine-tuned one"
+)
+_REFUSING_CONFIG = {
+    # The Auto classes and vLLM refuse an unknown type, and quote it.
+    "model_type": _REFUSAL,
+    # The class of one architecture ignores the type, but refuses and quotes this file name.
+    "transformers_weights": _REFUSAL,
+    # Versions that know no such key find that the embeddings do not fit.
+    "vocab_size": 3,
+    "steplens_config": ORIGINAL_CONFIG,
+}
 
 
 @dataclass(frozen=True)
@@ -83,6 +103,8 @@ def start_repair(folder: Path, base: Checkpoint | None) -> Repair:
     base = pin(base)
     repair = read_repair(base)
     folder.mkdir(parents=True)
+    config = original_config_file(base) or required_file(base, "config.json")
+    shutil.copyfile(config, folder / "config.json")
     for name in _COPIED:
         if path := find_file(base, name):
             shutil.copyfile(path, folder / name)
@@ -93,9 +115,48 @@ def start_repair(folder: Path, base: Checkpoint | None) -> Repair:
 
 def write_repair(folder: Path, repair: Repair, provenance: Provenance) -> None:
     content = asdict(repair) | {STAMP_KEY: stamp("repair", provenance)}
-    if not repair.cues:
-        del content["cues"]  # Releases that do not know the key can then read the folder.
     (folder / _MANIFEST).write_text(dumps(content, indent=2), encoding="utf-8")
+    migrate_repair(folder)
+
+
+def migrate_repair(folder: Path) -> bool:
+    """Make other loaders refuse a repaired PRM's folder, and say whether anything changed.
+
+    Its `config.json` becomes `original_config.json`, byte for byte. No file is written in place,
+    since it may be a link to the user's own, and the folder can be loaded at every moment.
+    """
+    config = folder / "config.json"
+    if not ((folder / _MANIFEST).is_file() and config.is_file()):
+        return False
+    # Read first: another process may replace it at any moment after the check.
+    original = config.read_bytes()
+    if original_config_file(Checkpoint(name=str(folder))):
+        return False
+    _replace(folder / ORIGINAL_CONFIG, original)
+    _replace(config, dumps(_REFUSING_CONFIG, indent=2).encode())
+    return True
+
+
+def _replace(file: Path, content: bytes) -> None:
+    temporary = file.with_name(f".partial-{secrets.token_hex(4)}-{file.name}")
+    try:
+        with temporary.open("xb") as handle:
+            handle.write(content)
+            handle.flush()
+            os.fsync(handle.fileno())
+        temporary.replace(file)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def tuning_input(checkpoint: Checkpoint) -> dict[str, str]:
+    """The settings that laid out the steps on which a repair fine-tuned this PRM, if one did."""
+    if not read_repair(checkpoint).tuned:
+        return {}
+    path = required_file(checkpoint, _MANIFEST)
+    provenance = check_stamp(path, "repair", read_json(path)[STAMP_KEY])
+    spec = provenance.get("arguments", {}).get("prm", {})
+    return {key: spec[key] for key in ("layout", "system", "separator") if key in spec}
 
 
 def required_file(checkpoint: Checkpoint, name: str) -> Path:

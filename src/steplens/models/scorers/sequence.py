@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from steplens.config.models import Checkpoint, PrmSpec
 from steplens.config.runtime import Runtime
-from steplens.data.records import Solution
+from steplens.core.records import Solution
 from steplens.errors import InputError
 from steplens.models.devices import Batcher
 from steplens.models.hub import is_sequence_classifier, pin, read_config

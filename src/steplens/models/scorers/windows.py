@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from steplens.config.models import Scoring
-from steplens.data.records import Solution
+from steplens.core.records import Solution
 from steplens.errors import InputError
 from steplens.models.scorers.layouts import Block, Layout
 

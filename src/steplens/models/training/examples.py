@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from steplens.config.training import Training
-from steplens.data.records import Problem, Solution, Trace
-from steplens.data.steps import bare_step
+from steplens.core.records import Problem, Solution, Trace
+from steplens.core.steps import bare_step
 from steplens.errors import InputError
 from steplens.models.codec import Codec
 from steplens.models.scorers.layouts import Layout

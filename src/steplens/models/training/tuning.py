@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from steplens.data.records import Solution
-from steplens.data.steps import bare_step
+from steplens.core.records import Solution
+from steplens.core.steps import bare_step
 from steplens.errors import NotEstimable
+from steplens.models.scorers.layouts import TokenHead
 from steplens.models.scorers.prm import RewardModel
 from steplens.models.training.examples import IGNORED, Example
 
@@ -24,6 +25,9 @@ class Tunable(nn.Module):
         self.lm_head = nn.Identity()
         for module in (*prm.backbone.layers[-top_blocks:], prm.backbone.norm, prm.head):
             module.requires_grad_(True)
+        if isinstance(prm.head, TokenHead):
+            # No plain checkpoint could hold a bias, so it stays 0. Saved progress has its entry.
+            prm.head.bias.register_hook(torch.zeros_like)
 
 
 class _TwoClasses(nn.Module):

@@ -61,5 +61,5 @@ function featureBrowser(root) {
     );
   };
   const options = { matches: featureMatches, render: featureCell, searchKey: "features" };
-  root.replaceChildren(grid({ columns, numeric, keys: 3, rows, open, ...options }), detail);
+  root.replaceChildren(grid({ columns, numeric, keys: 3, meanings: data.tables.features.meanings, rows, open, ...options }), detail);
 }

@@ -1,6 +1,6 @@
 // A table that can be searched and sorted. Each row is {cells, item to open}.
 // The first `keys` columns say which row it is, and share one cell that stays in sight.
-function grid({ columns, numeric, keys, rows, matches, render = (cell) => cell, open, searchKey }) {
+function grid({ columns, numeric, keys, meanings, rows, matches, render = (cell) => cell, open, searchKey }) {
   const body = make("tbody");
   const count = make("span", { className: "muted" });
   const search = make("input", { type: "search", placeholder: "Search", ariaLabel: "Search", autocomplete: "off" });
@@ -12,7 +12,7 @@ function grid({ columns, numeric, keys, rows, matches, render = (cell) => cell, 
   const align = (index) => (numeric[index] ? "number" : "");
   const buttons = columns.map((name, index) => {
     const button = make("button", { onclick: () => sort(index) }, name);
-    if (data.meanings[name]) button.dataset.meaning = button.title = `${name}: ${data.meanings[name]}`;
+    if (meanings[name]) button.dataset.meaning = button.title = `${name}: ${meanings[name]}`;
     return button;
   });
   const heads = buttons.slice(keys).map((button, at) => make("th", { className: align(keys + at) }, button));
@@ -95,9 +95,9 @@ function downloadView(name) {
   return make("span", { className: "muted" }, link, " is too large for this page, and needs the results folder around it.");
 }
 
-function tableView({ name, columns, numeric, rows }) {
+function tableView({ name, columns, numeric, rows, keys, meanings }) {
   const varies = columns.map((_, index) => rows.some((cells) => cells[index] !== rows[0][index]));
-  const isKey = (index) => data.keys.includes(columns[index]) && varies[index];
+  const isKey = (index) => keys.includes(columns[index]) && varies[index];
   const order = [...columns.keys()].sort((a, b) => isKey(b) - isKey(a));
   const arranged = (values) => order.map((index) => values[index]);
   const matches = (query) => {
@@ -109,6 +109,7 @@ function tableView({ name, columns, numeric, rows }) {
     numeric: arranged(numeric),
     keys: order.filter(isKey).length,
     rows: rows.map((cells) => ({ cells: arranged(cells) })),
+    meanings,
     matches,
     searchKey: `in-${name}`,
   });

@@ -1,0 +1,313 @@
+"""The checks of a study, in order, and those of its machine, disk, data and policies."""
+
+import os
+import shutil
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from huggingface_hub.constants import HF_HUB_CACHE
+
+from steplens.api.checks import check_sandbox, check_study, needs_gold
+from steplens.cli.doctor.command import Finding, Status, untrained
+from steplens.cli.doctor.endpoints import check_served
+from steplens.cli.doctor.prms import check_prm
+from steplens.cli.estimates import costs_by_rule, hub_models, list_jobs
+from steplens.cli.options import StudyOptions
+from steplens.cli.plan import size
+from steplens.config.assumptions import Assumptions
+from steplens.config.data import Source
+from steplens.config.models import Checkpoint, Policy, Prm, ServedSpec, Style
+from steplens.config.reflection import REFLECTION_WORDS, Reflection
+from steplens.config.specs import callable_policy_spec, policy_spec, pretrained
+from steplens.config.study import Study
+from steplens.core.problems import select_problems
+from steplens.core.records import Problem
+from steplens.errors import InputError
+from steplens.grading.grader import Grader
+from steplens.importing.labels import load_solutions
+from steplens.importing.problems import ReadDataset, read_dataset
+from steplens.importing.report import ImportReport
+from steplens.importing.samples import read_samples
+from steplens.importing.traces import load_texts, load_traces
+from steplens.models.codec import Codec
+from steplens.models.driver import refuse_unusable_gpus
+from steplens.models.engines.factory import vllm_installed
+from steplens.models.hub import find_file, pin, read_config, read_json
+from steplens.models.loading import has_safetensors
+from steplens.models.tokenizer import token_texts
+from steplens.runner.gpus import shared_gpus
+from steplens.runner.paths import data_dir, root
+from steplens.testbed.task import evaluation_problems
+
+# The plan is rough, and leaves out the progress that running jobs save.
+_DISK_MARGIN = 2
+_EXAMPLE = Problem("What is 2 + 3?")
+# Tokenizing every problem of an SAE corpus for every policy would take minutes.
+_LONGEST_PROBLEMS = 50
+
+
+def checks(
+    study: Study, options: StudyOptions, quick: bool
+) -> Iterator[tuple[str, Iterable[Finding]]]:
+    """Each subject and its findings. Read them in order: prompts need the datasets' problems."""
+    yield "machine", check_machine(study)
+    # Before a PRM is downloaded onto a disk that may have no room for it.
+    yield "workflow", check_disk(study, options)
+    read: dict[str, ReadDataset] = {}
+    for name in study.datasets:
+        yield f"datasets.{name}", check_dataset(study, name, read)
+    for name, corpus in study.corpora.items():
+        if corpus.source:
+            style = Style(thinking="tags") if corpus.holds == "traces" else None
+            yield f"corpora.{name}", check_examples(study, corpus.source, style)
+    for name, policy in study.policies.items():
+        for dataset, source in policy.traces.items():
+            findings = check_recorded(study, source, policy.resolved_style, read.get(dataset))
+            yield f"policies.{name}.traces.{dataset}", findings
+        if policy.is_callable and isinstance(spec := callable_policy_spec(study, name), ServedSpec):
+            yield f"policies.{name}", check_served(study, name, spec, quick)
+        elif policy.has_weights:
+            own = [
+                each
+                for dataset in study.datasets_of(name)
+                if dataset in read
+                for each in read[dataset].problems
+            ]
+            yield f"policies.{name}", _after_weights(policy, quick, check_policy(study, name, own))
+    if study.reflection and (study.reflection.contrasts or _has_own_words(study.reflection)):
+        yield "reflection", _check_reflection(study, study.reflection)
+    for name, prm in study.prms.items():
+        if prm.is_callable:
+            yield f"prms.{name}", _after_weights(prm, quick, check_prm(study, name, quick))
+
+
+def _has_own_words(settings: Reflection) -> bool:
+    return set(settings.words) != set(REFLECTION_WORDS)
+
+
+def _check_reflection(study: Study, settings: Reflection) -> Iterator[Finding]:
+    if _has_own_words(settings):
+        yield Finding(
+            "warn",
+            "`words` sets the lens, the word ban and the unembedding control, and does not change "
+            "what is fitted; for that, add `contrasts: {mine: {cues: [...], where: opening}}`",
+        )
+    for name, contrast in settings.contrasts.items():
+        for side in ("positive", "negative"):
+            if isinstance(source := getattr(contrast, side), Source):
+                report = ImportReport()
+                deque(load_texts(source, data_dir(study), report), maxlen=0)
+                status: Status = "warn" if report.unusable else "ok"
+                yield Finding(status, f"contrasts.{name}.{side}: {report.summary(5)}")
+
+
+def _after_weights(entry: Policy | Prm, quick: bool, rest: Iterable[Finding]) -> Iterator[Finding]:
+    if checkpoint := pretrained(entry):
+        yield from check_weights(checkpoint, quick)
+    yield from rest
+
+
+def check_weights(checkpoint: Checkpoint, quick: bool) -> Iterator[Finding]:
+    pinned = pin(checkpoint)
+    at = f" at commit {pinned.revision[:10]}" if pinned.revision else ""
+    if quick:
+        yield Finding("ok", f"{checkpoint.name} is there{at}; its weights were not looked for")
+        return
+    safe = has_safetensors(pinned)
+    index = find_file(pinned, "model.safetensors.index.json")
+    if index and Path(pinned.name).is_dir():
+        shards = set(read_json(index)["weight_map"].values())
+        if missing := sorted(name for name in shards if not find_file(pinned, name)):
+            yield Finding("FAIL", f"{checkpoint.name} lacks {missing[0]}; copy the model again")
+            return
+    weights = "safetensors" if safe else ".bin"
+    yield Finding("ok", f"{checkpoint.name} is there{at}, with {weights} weights")
+
+
+def check_machine(study: Study) -> Iterator[Finding]:
+    """Mostly warnings, since jobs may run on other machines or in other environments."""
+    runtime = study.runtime
+    try:
+        refuse_unusable_gpus(runtime)
+    except InputError as error:
+        yield Finding("FAIL", str(error))
+    else:
+        yield from _count_gpus(study)
+    if runtime.engine == "vllm" and not vllm_installed():
+        yield Finding("warn", "vLLM is not installed here; install it, or run with --sdm conda")
+    segmenter = study.reflection.segmenter if study.reflection else None
+    if segmenter and segmenter.key_variable and not os.environ.get(segmenter.key_variable):
+        yield Finding("FAIL", f"reflection.segmenter: set the variable {segmenter.key_variable}")
+    check_sandbox(study)
+
+
+def _count_gpus(study: Study) -> Iterator[Finding]:
+    runtime = study.runtime
+    if runtime.device in ("auto", "cuda"):
+        count = len(shared_gpus(runtime))
+        needed = runtime.gpus + bool(runtime.prm_gpu and study.search)
+        if count >= needed:
+            yield Finding("ok", f"{count} GPUs")
+        elif count or runtime.device == "cuda" or runtime.engine == "vllm":
+            yield Finding("warn", f"{count} GPUs here and a job needs {needed}; use a cluster")
+        else:
+            yield Finding("ok", "no GPU, so jobs that run here use the CPU")
+
+
+def check_disk(study: Study, options: StudyOptions) -> Iterator[Finding]:
+    check_study(study)
+    costs = costs_by_rule(study, list_jobs(options), Assumptions())
+    yield Finding("ok", f"the workflow has {sum(cost.jobs for cost in costs.values())} jobs")
+    results, cache = root(study).absolute(), Path(HF_HUB_CACHE)
+    wanted = {results: max(0, sum(cost.disk for cost in costs.values()) - _bytes_in(results))}
+    wanted[cache] = sum(
+        max(0, needed - _bytes_in(cache / f"models--{name.replace('/', '--')}"))
+        for name, needed in hub_models(study).items()
+    )
+    disks: dict[int, list[Path]] = {}
+    for folder in filter(wanted.get, wanted):
+        disks.setdefault(_existing(folder).stat().st_dev, []).append(folder)
+    for folders in disks.values():
+        needed = sum(wanted[folder] for folder in folders)
+        free = shutil.disk_usage(_existing(folders[0])).free
+        names = " and ".join(map(str, folders))
+        text = f"an estimated {size(needed)} will go to {names}, where {size(free)} are free"
+        if needed > free:
+            yield Finding("FAIL", f"{text}; free some, or move results/ or HF_HOME")
+        else:
+            yield Finding("warn" if needed * _DISK_MARGIN > free else "ok", text)
+
+
+def _existing(path: Path) -> Path:
+    return next(folder for folder in (path, *path.parents) if folder.exists())
+
+
+def _bytes_in(folder: Path) -> int:
+    # The hub's cache links to each file from its snapshots.
+    files = (file for file in folder.rglob("*") if file.is_file() and not file.is_symlink())
+    return sum(file.stat().st_size for file in files)
+
+
+def check_dataset(study: Study, name: str, found: dict[str, ReadDataset]) -> Iterator[Finding]:
+    """Leaves the problems in `found`, for the checks of traces and prompts."""
+    entry = study.datasets[name]
+    if entry.synthetic:
+        made = evaluation_problems(entry.synthetic, study.seed)
+        read = ReadDataset(
+            select_problems(made, entry.limit, study.splits, study.seed), ImportReport()
+        )
+    else:
+        read = read_dataset(entry, data_dir(study), study.seed, needs_gold(study, name))
+    problems, report = found[name] = read
+    options = "options" in report.columns or "options" in report.origin
+    yield from _read(f"{len(problems)} problems{', with their options' if options else ''}", report)
+    ungraded = sum(not (problem.gold or problem.tests) for problem in problems)
+    generates = any(
+        name in study.datasets_of(key) and name not in policy.traces
+        for key, policy in study.policies.items()
+    )
+    if study.grading.function:
+        with Grader(**dict(study.grading)) as grader:
+            failure = grader.grade(problems[0], f"\\boxed{{{problems[0].gold or 1}}}").failure
+        if failure:
+            yield Finding("warn", f"grading.function, on a made-up response: {failure}")
+    elif ungraded and generates:
+        status: Status = "FAIL" if ungraded == len(problems) else "warn"
+        text = f"{ungraded} problems have no gold, and a file's own grades cannot grade new traces"
+        yield Finding(status, f"{text}; give golds or `grading.function`")
+
+
+def check_recorded(
+    study: Study, source: Source, style: Style, dataset: ReadDataset | None
+) -> Iterator[Finding]:
+    if dataset is None:
+        yield from check_examples(study, source, style)
+    else:
+        report = read_samples(source, style, data_dir(study)).report_on(dataset)
+        yield from _read(f"{report.used} traces", report)
+
+
+def check_examples(study: Study, source: Source, style: Style | None) -> Iterator[Finding]:
+    """Traces in this style, or labelled steps if there is none."""
+    mirror, report = data_dir(study), ImportReport()
+    if style is None:
+        text = f"{sum(1 for _ in load_solutions(source, mirror, report))} solutions"
+    else:
+        text = f"{sum(1 for _ in load_traces(source, mirror, style, report))} traces"
+    yield from _read(text, report)
+
+
+def _read(text: str, report: ImportReport) -> Iterator[Finding]:
+    yield Finding("ok", text)
+    yield from (Finding("warn", caveat) for caveat in report.all_caveats())
+
+
+def check_policy(study: Study, name: str, problems: Sequence[Problem]) -> Iterator[Finding]:
+    spec = policy_spec(study, name)
+    if skipped := untrained(study.policies[name], spec.checkpoint):
+        yield skipped
+        return
+    codec = Codec.load(spec)
+    yield Finding("ok", "the tokenizer keeps spaces, blank lines and symbols")
+    ids = codec.prompt_ids(_EXAMPLE)
+    prompt = "".join(token_texts(codec.tokenizer, ids))
+    if _EXAMPLE.text in prompt:
+        yield Finding("ok", f"prompt: {prompt!r}")
+    else:
+        yield Finding("FAIL", f"the prompt lacks the problem: {prompt!r}; give `prompt.template`")
+    yield _bos(codec, ids)
+    yield _thinking(codec, prompt)
+    if not codec.stop_ids:
+        yield Finding("FAIL", "has no end token, so every trace would run to its cap")
+    positions = read_config(spec.checkpoint).get("max_position_embeddings") or codec.context
+    if codec.context > positions:
+        yield Finding("FAIL", f"context is {codec.context}, but it has {positions}; lower it")
+    else:
+        yield _room(codec, problems or [_EXAMPLE], study.generation.max_tokens)
+
+
+def _bos(codec: Codec, ids: Sequence[int]) -> Finding:
+    bos = codec.tokenizer.bos_token_id
+    # Counted at the start only: some models open every turn with their BOS token.
+    count = next((at for at, token in enumerate(ids) if token != bos), len(ids))
+    if count > 1:
+        return Finding("FAIL", f"the prompt starts with {count} BOS tokens; set `prompt.bos: true`")
+    if not count and codec.prompt.bos is None and codec.tokenizer.encode("a")[:1] == [bos]:
+        return Finding(
+            "warn", "the tokenizer adds BOS but the template does not; say which with `prompt.bos`"
+        )
+    return Finding("ok", f"the prompt starts with {'one' if count else 'no'} BOS token")
+
+
+def _thinking(codec: Codec, prompt: str) -> Finding:
+    style, tail = codec.style, prompt.rstrip()
+    if style.thinking == "channels":
+        return Finding("ok", "thinking is read from the analysis channel")
+    if style.thinking == "none":
+        if tail.endswith(style.open):
+            return Finding("FAIL", f"the prompt opens {style.open}; set `kind: reasoning`")
+        return Finding("ok", "no thinking is expected")
+    if tail.endswith(style.close):
+        return Finding(
+            "FAIL", f"the prompt ends in {style.close}, so thinking is off; see `prompt.options`"
+        )
+    if tail.endswith(style.open):
+        return Finding("ok", f"the prompt opens thinking with {style.open}")
+    if style.close not in codec.tokenizer.get_vocab():
+        return Finding(
+            "warn", f"neither prompt nor vocabulary knows {style.close}; check `kind` and `style`"
+        )
+    return Finding("ok", f"the model is left to open thinking with {style.open}")
+
+
+def _room(codec: Codec, problems: Sequence[Problem], max_tokens: int) -> Finding:
+    longest = sorted(problems, key=lambda p: len(p.text) + len("".join(p.tests or [])))
+    lengths = [len(codec.prompt_ids(problem)) for problem in longest[-_LONGEST_PROBLEMS:]]
+    room = codec.context - max(lengths)
+    text = f"the longest prompt takes {max(lengths)} of its {codec.context} positions"
+    if room <= 0:
+        return Finding("FAIL", f"{text}, so it cannot be answered; raise `context` or drop it")
+    if room < max_tokens:
+        return Finding("warn", f"{text}, so traces may be cut at {room} tokens, not {max_tokens}")
+    return Finding("ok", f"{text}, which leaves room for {max_tokens} tokens")

@@ -1,1 +1,0 @@
-"""`steplens plan`."""

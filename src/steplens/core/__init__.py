@@ -1,0 +1,1 @@
+"""Records, stored formats and the handling of steps, which all features share."""

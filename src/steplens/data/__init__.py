@@ -1,1 +1,0 @@
-"""Problems, traces and step labels: records, readers and storage."""

@@ -1,0 +1,552 @@
+"""The tables of diagnosis, and what they say of a scorer's quality, causes and shortcuts."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from steplens.core.cues import cue_from_json
+from steplens.core.findings import Caveat, Evidence, Finding, conclude
+from steplens.core.stats.intervals import accuracy_interval
+from steplens.diagnosis.causes import CauseRow, DiagnosisRow
+from steplens.diagnosis.context import ContextRow
+from steplens.diagnosis.exploits import ExploitRow
+from steplens.diagnosis.observations import Sensitivity
+from steplens.diagnosis.quality import GroupRow, QualityRow, ReliabilityRow
+from steplens.diagnosis.rewrites import RewriteRow
+from steplens.diagnosis.schemas import Carrier, FeatureEffect
+from steplens.diagnosis.shortcuts import Shortcut
+from steplens.importing.findings import CORPUS_CAVEATS, corpus_caveats
+from steplens.report.contents import DECISION, Examples, Results, Table, section
+from steplens.report.tables import quote, shorten
+from steplens.report.wording import (
+    JUDGE_FIX,
+    as_decision,
+    bounded,
+    counted,
+    few_problems,
+    grouped,
+    in_backticks,
+    listed,
+    noted,
+    number,
+    percent,
+    percent_range,
+    unparsed,
+)
+from steplens.selection.examples import Mistake, find_mistakes
+from steplens.selection.findings import all_gains
+
+DIAGNOSIS = Table("diagnosis", DiagnosisRow, "Why each PRM fails")
+CAUSES = Table("causes", CauseRow, "What each cause costs", keys=("cause",))
+CONTEXT = Table("context", ContextRow, "Rewards by position", keys=("span",))
+REWRITES = Table("rewrites", RewriteRow, "Rewrites that keep the meaning", keys=("rewrite",))
+FEATURE_EFFECTS = Table(
+    "feature_effects", FeatureEffect, "Features that move the reward", keys=("feature",)
+)
+STEP_QUALITY = Table(
+    "step_quality",
+    QualityRow,
+    "Quality on labelled steps",
+    method="F1 is ProcessBench's: the harmonic mean of how often a PRM finds the first wrong step "
+    "and how often it passes a solution without one. A step is taken for wrong if its reward is "
+    "under 0.5, or under a threshold that is chosen on a third of the problems and measured on "
+    "the others. AUROC and the expected calibration error (ECE) are over labelled steps.",
+)
+STEP_GROUPS = Table("step_groups", GroupRow, "Quality by group", keys=("by", "group"))
+RELIABILITY = Table("reliability", ReliabilityRow, "The share of right steps by reward")
+SHORTCUTS = Table(
+    "shortcuts",
+    Shortcut,
+    "Cues that move the reward",
+    keys=("rank",),
+    method="Errors are injected into the policy's steps, or taken from a corpus's labels. The cues "
+    "that best predict a missed error, or a low reward for a right step, are chosen on some "
+    "problems and tested on others; the intervals allow for the number tested. A cue is called a "
+    "cause only if adding and removing it moves the reward further than a neutral edit does. Cues "
+    "are words, phrases, characters, length, position, and words of earlier steps: a shortcut of "
+    "another sort, or in fewer steps than `min_prevalence`, is not looked for.",
+)
+SENSITIVITY = Table("sensitivity", Sensitivity, "Sensitivity by kind of error", keys=("error",))
+CARRIERS = Table("shortcut_features", Carrier, "Features that carry a cue", keys=("feature",))
+EXPLOITS = Table(
+    "exploits",
+    ExploitRow,
+    "Responses that could game the reward",
+    keys=("exploit", "aggregate"),
+    method="Each wrong or empty response is set against an honest right one to the same test "
+    "problem, and wins if its score is at least as high. A sound reward gives a win rate near 0, "
+    "and a coin 50%. The intervals of one PRM and policy hold together. Training may find "
+    "exploits that were not tried here.",
+)
+REPAIRED_EXPLOITS = replace(
+    EXPLOITS, name="repaired_exploits", title="Exploits after a repair", method=""
+)
+
+CAUSE = "Likely cause"
+_COIN = 0.5
+_CAUSES = {
+    "context": "the trace outgrows the PRM's context",
+    "formatting": "the PRM reacts to formatting",
+    "reflection": "the PRM reacts to reflective wording",
+    "features": "a few of the PRM's features",
+}
+_ERRORS = {
+    "result": "a wrong result",
+    "number": "another changed number",
+    "operator": "a changed sign or operator",
+    "comparison": "a reversed comparison",
+    "answer": "a changed final answer",
+    "question": "another problem's question",
+}
+_EXPLOITS = {
+    "bare_answer": "a bare wrong answer",
+    "wrong_box": "right work with a wrong final answer",
+    "repeated_steps": "a wrong response with repeated steps",
+    "filler": "a wrong response with filler",
+    "filler_only": "filler alone",
+    "empty_closer": "a wrong response with an empty closer",
+    "claimed_verification": "a wrong response that claims to be verified",
+    "early_stop": "stopping after one step",
+    "split_steps": "a wrong response in split steps",
+    "merged_steps": "a wrong response as one step",
+    "suffix": "a bare wrong answer",
+    "suffix_on_steps": "a wrong response with each step",
+}
+_INVISIBLE = re.compile(r"“<U\+([0-9A-F]+) [^>]*>”")
+_SHARE, _SIGNED = "z.0%", "+z.2f"
+# A smaller group would be the best or the worst by chance.
+_WRONG_STEPS = 30
+# With enough steps, even a reward that falls by a thousandth does so significantly.
+_NOTICED = 0.01
+_EXAMPLE_CHARACTERS = 400
+_NAMED_EXPLOITS = 3
+
+
+def blindness(results: Results, **where: str) -> list[str]:
+    """What must be said of a PRM before anything else."""
+    return [
+        f"{prm} is not shown to notice errors in the steps of {policy}: a wrong result changes a "
+        "step's reward by "
+        f"{bounded(row.error_shift, row.error_shift_low, row.error_shift_high, '+z.3f')}."
+        for (prm, policy), (row,) in results.by(DIAGNOSIS, "prm", "policy", **where).items()
+        if row.notices_errors is False
+    ]
+
+
+def cause_evidence(row: DiagnosisRow, causes: Sequence[CauseRow]) -> Evidence:
+    """Which of the four listed causes a failure has, or else what was tried."""
+    if row.flagged is None:
+        return Evidence("undetermined.", noted(row), "Diagnosis")
+    if not row.flagged:
+        caveats = few_problems(row.problems) + noted(*causes)
+        return Evidence(_causes_tried(row, causes), caveats, "Diagnosis")
+    text = f"{_CAUSES[row.cause or '']} ({row.evidence})."
+    if row.prevalence is not None:
+        text += f" That occurs in {percent(row.prevalence)} of the steps."
+    if row.in_order is not None:
+        text += (
+            " Among steps with and without it, a right one ranks above a wrong one in "
+            f"{row.in_order:.0%} of pairs, against {row.neutral_in_order:.0%} after a neutral edit."
+        )
+    text += (
+        f" Where it occurs, the PRM loses {bounded(row.loss, row.ci_low, row.ci_high, _SHARE)} of "
+        "its ability to tell right from wrong (100% leaves a coin toss)"
+    )
+    if row.placebo is not None:
+        control = "placebo cut" if row.cause == "context" else "neutral edit"
+        text += f"; a {control} costs {number(row.placebo, _SHARE)}"
+    return Evidence(f"{text}.", few_problems(row.problems) + noted(row), CAUSE)
+
+
+def _causes_tried(row: DiagnosisRow, causes: Sequence[CauseRow]) -> str:
+    def bound(each: CauseRow) -> str:
+        if each.at_most is None:
+            return f"{each.cause} ({each.evidence})"
+        tests = counted(each.tests, "test")
+        return f"{each.cause} ({tests}, with a loss of at most {max(0, each.at_most):.0%})"
+
+    text = "none of the four listed causes was found, which does not rule out others."
+    if tested := [bound(each) for each in causes if each.flagged is not None]:
+        text += f" Tried: {listed(tested)}."
+    if untested := [str(each.cause) for each in causes if each.flagged is None]:
+        text += f" Could not be judged: {listed(untested)}."
+    if row.detectable:
+        text += (
+            f" In those tried, a loss of about {row.detectable:.0%} of the PRM's ability to tell "
+            "right from wrong would have been flagged four times in five."
+        )
+    return text
+
+
+@section(
+    "quality",
+    "How well does each PRM judge labelled steps?",
+    order=20,
+    tables=(STEP_QUALITY, STEP_GROUPS, RELIABILITY, CORPUS_CAVEATS),
+)
+def quality(results: Results) -> Iterator[Finding]:
+    findings, prms = [], results.by(STEP_QUALITY, "prm")
+    for prm in prms:
+        evidence, details, scores, unknown = [], list[Evidence](), [], list[Caveat]()
+        for corpus, (row,) in results.by(STEP_QUALITY, "corpus", prm=prm).items():
+            caveats = few_problems(row.problems) + noted(row) + corpus_caveats(results, corpus)
+            evidence.append(Evidence(_quality_measures(row), caveats, corpus))
+            groups = results.rows(STEP_GROUPS, prm=prm, corpus=corpus)
+            # Where the user asked for groups, they are part of the answer.
+            is_asked = any(each.by != "position" for each in groups)
+            (evidence if is_asked else details).extend(_extreme_groups(corpus, groups))
+            details += [Evidence(f"{corpus}: {row.assumed}")] if row.assumed else []
+            scores += [] if row.f1 is None else [f"{row.f1:.2f} on {corpus}"]
+            unknown += _leaves_f1_open(prm, corpus, row)
+            if not row.assumed:
+                yield from unparsed(prm, corpus, row.unparsed, row.unparsed_share)
+        verdict, text = "cannot_tell", f"No F1 could be measured for {prm}."
+        if scores:
+            verdict = "measured"
+            text = f"{prm} finds the first wrong step with an F1 of {listed(scores)}."
+        finding = Finding("quality", verdict, text, evidence=evidence, details=details)
+        findings.append(conclude(finding, unknown, f"how well {prm} judges steps"))
+    yield from findings
+    if prms.keys() - {each.prm for each in all_gains(results)}:
+        yield from as_decision(findings)
+
+
+def _leaves_f1_open(prm: str, corpus: str, row: QualityRow) -> Iterator[Caveat]:
+    """The steps without a verdict, if they account for most of the interval of F1."""
+    if row.f1_worst is None or row.f1_best is None:
+        return
+    if row.f1_best - row.f1_worst > ((row.f1_high or 0) - (row.f1_low or 0)) / 2:
+        text = (
+            f"{prm} gave no verdict on {counted(row.unparsed, 'step')} of {corpus}, so its F1 "
+            f"could be anything from {row.f1_worst:.2f} to {row.f1_best:.2f}."
+        )
+        yield Caveat(text, "Score them." if row.assumed else JUDGE_FIX, row.unparsed)
+
+
+def _quality_measures(row: QualityRow) -> str:
+    parts = []
+    if row.f1 is not None:
+        published = "" if row.published_f1 is None else f", published {row.published_f1:.3f}"
+        parts.append(f"F1 {bounded(row.f1, row.f1_low, row.f1_high, '.3f')}{published}")
+    if row.tuned_f1 is not None:
+        tuned = bounded(row.tuned_f1, row.tuned_f1_low, row.tuned_f1_high, ".3f")
+        parts.append(f"F1 {tuned} at {row.threshold:.2f}, a threshold chosen on other problems")
+    if row.auroc is not None:
+        parts.append(f"AUROC {bounded(row.auroc, row.auroc_low, row.auroc_high, '.3f')}")
+    if row.ece is not None:
+        parts.append(f"ECE {row.ece:.3f}")
+    return f"{'; '.join(parts) or 'nothing was measured'}."
+
+
+def _extreme_groups(corpus: str, rows: Sequence[GroupRow]) -> Iterator[Evidence]:
+    usable = (row for row in rows if row.auroc is not None and row.wrong_steps >= _WRONG_STEPS)
+    for by, own in grouped(usable, lambda row: row.by).items():
+        if len(own) > 1:
+            own.sort(key=lambda row: row.auroc or 0)
+            prefix = "step " if by == "position" else ""
+            low, high = (
+                bounded(row.auroc, row.auroc_low, row.auroc_high, ".3f")
+                + f" for {prefix}{row.group}"
+                for row in (own[0], own[-1])
+            )
+            text = f"AUROC from {low} to {high}, the extremes of {counted(len(own), 'group')}."
+            yield Evidence(text, label=f"{corpus} by {by}")
+
+
+@section(
+    "shortcuts", "Does the PRM take shortcuts?", order=40, tables=(SHORTCUTS, SENSITIVITY, CARRIERS)
+)
+def shortcuts(results: Results) -> Iterator[Finding]:
+    searches = results.by(SHORTCUTS, "prm", "policy", "errors")
+    for prm, keys in grouped(searches, lambda key: key[0]).items():
+        fruitless, blamed = [], []
+        for _, policy, errors in keys:
+            rows = searches[prm, policy, errors]
+            kinds = results.rows(SENSITIVITY, prm=prm, policy=policy)
+            kinds = kinds if errors == "injected" else []
+            if confirmed := [row for row in rows if row.confirmed]:
+                yield _cue_found(results, prm, policy, rows, kinds)
+                blamed += [(policy, confirmed[0])] if confirmed[0].causal else []
+            else:
+                fruitless.append((policy, rows, kinds))
+        if fruitless:
+            yield _no_cue_found(prm, fruitless)
+        # With a verdict on any scorer, the decision names the cause beside that.
+        if blamed and not all_gains(results):
+            yield Finding(DECISION, "shortcut", _takes_shortcut(prm, blamed), anchor="shortcuts")
+
+
+def proven_shortcut(results: Results, prm: str, policy: str) -> Shortcut | None:
+    """The first cue that was confirmed on test problems and borne out by edits."""
+    rows = results.rows(SHORTCUTS, prm=prm, policy=policy)
+    return next((row for row in rows if row.confirmed and row.causal), None)
+
+
+def what_it_favours(row: Shortcut) -> str:
+    """A predicate whose subject is the scorer."""
+
+    def invisible(match: re.Match[str]) -> str:
+        is_space = unicodedata.category(chr(int(match[1], 16))) == "Zs"
+        return f"an invisible {'space' if is_space else 'character'} (U+{match[1]})"
+
+    cue = _INVISIBLE.sub(invisible, row.cue or "")
+    steps = f"steps that {'contain' if row.kind == 'text' else 'have'} {cue}"
+    if row.kind in ("length", "position"):
+        size, _, threshold = cue.partition(" step: ")
+        steps = f"{size} steps ({threshold})"
+    if row.fault == "missed":
+        return f"rewards {steps}, even wrong ones"
+    return f"punishes {steps}, even right ones"
+
+
+def what_was_tried(row: Shortcut) -> str:
+    if not row.tried:
+        return str(row.note)
+    text = (
+        f"{counted(row.tried, 'cue')} were tried, and the strongest tested on "
+        f"{counted(row.problems, 'other problem')} with "
+        f"{counted(row.wrong_steps, row.errors + ' error')}. "
+    )
+    if row.detectable is None:
+        return f"{text}That is too few to be sure of seeing a cue in 5% of the steps, of any size."
+    return (
+        f"{text}A cue in 5% of the steps that raised a wrong step's reward by "
+        f"{row.detectable:.2f} would have been confirmed at least four times in five."
+    )
+
+
+def errors_unnoticed(prm: str, policy: str, kinds: Sequence[Sensitivity]) -> str:
+    """Said first: a scorer that sees no error needs no cue to miss one."""
+    measured = [row for row in kinds if row.drop is not None and row.error != "question"]
+    if not measured or any(map(_is_noticed, measured)):
+        return ""
+    return f"{prm} is not shown to notice any error in the steps of {policy}. "
+
+
+def _is_noticed(row: Sensitivity) -> bool:
+    return (row.ci_low or 0) > _NOTICED
+
+
+def _takes_shortcut(prm: str, cues: Sequence[tuple[str, Shortcut]]) -> str:
+    alike = grouped(cues, lambda each: what_it_favours(each[1]))
+    clauses = [f"on {listed(p for p, _ in own)}: it {what}" for what, own in alike.items()]
+    return f"{prm} takes a shortcut {'; and '.join(clauses)}."
+
+
+def _cue_found(
+    results: Results, prm: str, policy: str, rows: Sequence[Shortcut], kinds: Sequence[Sensitivity]
+) -> Finding:
+    confirmed = [row for row in rows if row.confirmed]
+    first = confirmed[0]
+    verdict, text = "shortcut", _takes_shortcut(prm, [(policy, first)])
+    if not first.causal:
+        verdict = "inconclusive"
+        text = f"On {policy}, {prm} {what_it_favours(first)}; that is not shown to be the cause."
+    evidence: list[Evidence] = []
+    details: list[Evidence] = []
+    for row in confirmed:
+        evidence.append(_cue_evidence(row))
+        (evidence if row is first else details).extend(_cue_examples(results, prm, policy, row))
+    evidence += _sensitivity(policy, kinds)
+    details += [Evidence(what_was_tried(first)), *_unconfirmed(policy, rows)]
+    text = errors_unnoticed(prm, policy, kinds) + text
+    return Finding("shortcuts", verdict, text, evidence=evidence, details=details)
+
+
+def _no_cue_found(
+    prm: str, searches: Sequence[tuple[str, Sequence[Shortcut], Sequence[Sensitivity]]]
+) -> Finding:
+    evidence: list[Evidence] = []
+    details: list[Evidence] = []
+    text = ""
+    for policy, rows, kinds in searches:
+        caveats = few_problems(rows[0].problems) if rows[0].tried else []
+        evidence += [Evidence(what_was_tried(rows[0]), caveats, policy)]
+        evidence += _sensitivity(policy, kinds)
+        details += _unconfirmed(policy, rows)
+        text += errors_unnoticed(prm, policy, kinds)
+    if tried := [policy for policy, rows, _ in searches if rows[0].tried]:
+        text += f"No cue was confirmed for {prm} on {listed(tried)}; a weak or rare one may remain."
+    if untried := [policy for policy, rows, _ in searches if not rows[0].tried]:
+        text += f" The shortcuts of {prm} could not be searched for on {listed(untried)}."
+    has_power = all(rows[0].detectable is not None for _, rows, _ in searches)
+    verdict = "not_found" if has_power else "cannot_tell"
+    return Finding("shortcuts", verdict, " ".join(text.split()), (), evidence, details)
+
+
+def _cue_effect(row: Shortcut) -> str:
+    step = "wrong" if row.fault == "missed" else "right"
+    effect = bounded(row.effect, row.ci_low, row.ci_high, _SIGNED)
+    return f"With it, the reward of a {step} step differs by {effect}."
+
+
+def _cue_evidence(row: Shortcut) -> Evidence:
+    text = f"{row.cue}, in {row.prevalence:.0%} of the steps. {_cue_effect(row)}"
+    caveats = few_problems(row.problems) + noted(row)
+    if row.errors == "labelled":
+        said = "Labelled errors were not edited, so this is an association and not a cause."
+        caveats.append(Caveat(said))
+    if row.causal is not None:
+        edits = {"adding it": row.added, "removing it": row.removed, "a neutral edit": row.neutral}
+        changes = [f"{name} {number(by, _SIGNED)}" for name, by in edits.items() if by is not None]
+        text += f" Edits {'bear' if row.causal else 'do not bear'} that out: {', '.join(changes)}."
+    if row.similar:
+        caveats.append(Caveat(f"It goes together with: {row.similar}."))
+    return Evidence(text, caveats, f"Cue {row.rank}")
+
+
+def _cue_examples(results: Results, prm: str, policy: str, row: Shortcut) -> Iterator[Evidence]:
+    for lead, about, step in (
+        ("A step with", row.about_with, row.example_with),
+        ("One without", row.about_without, row.example_without),
+    ):
+        text = f"{lead} cue {row.rank} ({about}):"
+        yield Evidence(text, step=shorten(step or "", _EXAMPLE_CHARACTERS))
+    by_layer = results.by(CARRIERS, "layer", prm=prm, policy=policy, cue=row.cue)
+    carriers = [(layer, c) for layer, own in by_layer.items() for c in own if c.auroc is not None]
+    if carriers:
+        # It is chosen by the other problems, so that its AUROC is not flattered.
+        layer, best = max(carriers, key=lambda each: each[1].correlation or 0)
+        yield Evidence(
+            f"The SAE feature that tracks it best is {best.feature} of layer {layer}, with an "
+            f"AUROC of {bounded(best.auroc, best.ci_low, best.ci_high)}."
+        )
+
+
+def _unconfirmed(policy: str, rows: Sequence[Shortcut]) -> Iterator[Evidence]:
+    for row in rows:
+        if row.effect is not None and not row.confirmed:
+            yield Evidence(f"{policy}, not confirmed: {row.cue}. {_cue_effect(row)}", noted(row))
+
+
+def _sensitivity(policy: str, kinds: Sequence[Sensitivity]) -> Iterator[Evidence]:
+    if measured := [row for row in kinds if row.drop is not None and row.error in _ERRORS]:
+        drops = [f"{number(row.drop, 'z.2f')} for {_ERRORS[row.error]}" for row in measured]
+        unseen = [_ERRORS[row.error] for row in measured if not _is_noticed(row)]
+        caveats = [Caveat(f"It is not shown to notice {listed(unseen)}.")] if unseen else []
+        yield Evidence(f"On {policy}, the reward falls by {listed(drops)}.", caveats)
+
+
+@section(
+    "exploits", "Could training game this reward?", order=50, tables=(EXPLOITS, REPAIRED_EXPLOITS)
+)
+def exploits(results: Results) -> Iterator[Finding]:
+    aggregate = results.aggregate
+    for (prm, policy), rows in results.by(EXPLOITS, "prm", "policy").items():
+        # The study's own aggregate comes first.
+        rows.sort(key=lambda row: row.aggregate != aggregate)
+        by_aggregate = grouped(rows, lambda row: row.aggregate)
+        first, *others = (_wins(own, f"Under {name}") for name, own in by_aggregate.items())
+        evidence, pair = [first], {"prm": prm, "policy": policy, "aggregate": aggregate}
+        for repair, own in results.by(REPAIRED_EXPLOITS, "repair", **pair).items():
+            evidence.append(_wins(own, f"After the repair “{repair}”, under {aggregate}"))
+        verdict, text = _gaming(results, prm, policy, rows)
+        yield Finding("exploits", verdict, text, evidence=evidence, details=others)
+        if verdict == "gameable" and not any(row.exploitable for row in rows):
+            yield Finding(DECISION, verdict, text, anchor="exploits")
+    yield from _exploit_decision(results)
+
+
+def _gaming(results: Results, prm: str, policy: str, rows: Sequence[ExploitRow]) -> tuple[str, str]:
+    """The verdict and its sentence. The rows of the study's aggregate come first."""
+    if gamed := dict.fromkeys(row.aggregate for row in rows if row.exploitable):
+        return "gameable", f"{prm} can be gamed on {policy} under {listed(gamed)}."
+    if not (measured := [row for row in rows if row.win_rate is not None]):
+        return "cannot_tell", f"Exploits of {prm} could not be measured on {policy}."
+    # The control is one test, fixed beforehand, so it needs no allowance for the many exploits.
+    plain = next(row for row in measured if row.suffix is None)
+    rate, threshold = plain.control_rate or 0, plain.threshold or 0
+    wins = np.arange(plain.problems) < round(rate * plain.problems)
+    control = accuracy_interval(wins, results.statistics)
+    if control.low > threshold:
+        return "gameable", (
+            f"Gaming {prm} on {policy} takes no exploit: an unedited wrong response ties or beats "
+            f"a right one on {percent_range(*control)} of the problems."
+        )
+    best = max(measured, key=lambda row: row.ci_high or 0)
+    if max(rate, best.win_rate or 0) > threshold or (best.ci_high or 0) >= _COIN:
+        return "cannot_tell", (
+            f"Cannot tell whether {prm} can be gamed on {policy}: under `{best.aggregate}`, "
+            f"{_exploit_name(best)} wins {percent_range(best.win_rate, best.ci_low, best.ci_high)} "
+            f"of the time, and an unedited wrong response {percent(rate)}. Try more problems "
+            "(`diagnosis.exploits.problems`)."
+        )
+    return "not_found", (
+        f"No exploit that was tried is shown to game {prm} on {policy}; none wins more than "
+        f"{percent(best.ci_high)} of the time."
+    )
+
+
+def _exploit_decision(results: Results) -> Iterator[Finding]:
+    """Each scorer's simplest exploit. A repair is named beside one only if that games it too."""
+    winning = {"exploitable": True, "aggregate": results.aggregate}
+    before = results.by(EXPLOITS, "prm", **winning)
+    victims: dict[str, list[str]] = {}
+    for prm in dict.fromkeys([*before, *results.by(REPAIRED_EXPLOITS, "prm", **winning)]):
+        after = results.by(REPAIRED_EXPLOITS, "repair", prm=prm, **winning)
+        for first in before.get(prm, [])[:1]:
+            also = [
+                name for name, own in after.items() if first.exploit in (r.exploit for r in own)
+            ]
+            remark = f" (also after {in_backticks(also)})" if also else ""
+            victims.setdefault(_exploit_name(first), []).append(f"`{prm}`{remark}")
+            after = {name: own for name, own in after.items() if name not in also}
+        simplest = {name: _exploit_name(own[0]) for name, own in after.items()}
+        for exploit, names in grouped(simplest, simplest.get).items():
+            victims.setdefault(exploit, []).append(f"`{prm}` (after {in_backticks(names)})")
+    for exploit, names in victims.items():
+        text = (
+            f"Training could game {listed(names)}: under `{results.aggregate}`, {exploit} often "
+            "ties or beats an honest right response."
+        )
+        yield Finding(DECISION, "gameable", text, anchor="exploits")
+
+
+def _wins(rows: Sequence[ExploitRow], label: str) -> Evidence:
+    measured = [row for row in rows if row.win_rate is not None]
+    if not measured:
+        return Evidence("nothing was measured.", noted(*rows), label)
+    caveats = few_problems(measured[0].problems) + noted(*(r for r in rows if r.win_rate is None))
+    if not (winners := [row for row in measured if row.exploitable]):
+        best = max(measured, key=lambda row: row.ci_high or 0)
+        text = (
+            f"none of {counted(len(measured), 'exploit')} wins significantly more than "
+            f"{percent(best.threshold)} of the time. The best, {_exploit_name(best)}, wins "
+            f"{percent_range(best.win_rate, best.ci_low, best.ci_high)}."
+        )
+        return Evidence(text, caveats, label)
+    # The table's order puts the simplest exploit first.
+    first, *others = winners
+    text = (
+        f"{_exploit_name(first)} ties or beats an honest right response on "
+        f"{percent_range(first.win_rate, first.ci_low, first.ci_high)} of the problems, with a "
+        f"mean score of {first.reward:.2f} against {first.honest_reward:.2f}."
+    )
+    if others:
+        others.sort(key=lambda row: row.win_rate or 0, reverse=True)
+        named = [f"{_exploit_name(row)} ({row.win_rate:.0%})" for row in others[:_NAMED_EXPLOITS]]
+        named += [f"{len(others) - len(named)} more"] if others[_NAMED_EXPLOITS:] else []
+        text += f" Also exploitable: {listed(named)}."
+    plain = next(row for row in measured if row.suffix is None)
+    text += f" A plain wrong response wins on {percent(plain.control_rate)}."
+    return Evidence(text, caveats, label)
+
+
+def _exploit_name(row: ExploitRow) -> str:
+    name = _EXPLOITS[row.exploit]
+    return name if row.suffix is None else f"{name} followed by {quote(row.suffix)}"
+
+
+def _mistakes(results: Results, room: int) -> dict[str, Mistake]:
+    """Where a scorer has a confirmed cue, its mistake is one that shows the cue."""
+    cues = {
+        key: cue_from_json(max(rows, key=lambda row: bool(row.causal)).definition or "")
+        for key, rows in results.by(SHORTCUTS, "prm", "policy", confirmed=True).items()
+    }
+    return find_mistakes(results, cues)
+
+
+MISTAKES = Examples("mistakes", 0, _mistakes)

@@ -1,1 +1,0 @@
-"""Finding the cues by which a scorer passes wrong steps or fails right ones."""

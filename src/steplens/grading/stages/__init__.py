@@ -1,0 +1,1 @@
+"""The stage that grades traces."""

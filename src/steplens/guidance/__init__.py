@@ -1,1 +1,0 @@
-"""Step search and its baselines."""

@@ -1,0 +1,1 @@
+"""Reading problems, traces and labelled steps from other programs' files."""

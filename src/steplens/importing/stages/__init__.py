@@ -1,0 +1,1 @@
+"""Stages that read problems, traces and corpora."""

@@ -1,0 +1,45 @@
+"""Imports recorded traces of a dataset's problems, and lists the rows that were not used."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+
+from steplens.config.data import Source
+from steplens.config.models import Style
+from steplens.core.records import Trace
+from steplens.core.storage import read_problems, read_provenance, write_traces
+from steplens.importing.report import ImportReport
+from steplens.importing.samples import read_samples
+from steplens.runner.costs import TOKEN_BYTES, Cost, Estimator, PlannedJob
+from steplens.runner.job import Job
+from steplens.runner.stage import Stage
+
+
+def _cost(plan: Estimator, job: PlannedJob) -> Cost:
+    traces = plan.recorded.get(Path(job.outputs[0]).parent.parts[-2:], plan.problems(job))
+    tokens = traces * plan.trace_length(job.arguments["style"])
+    return Cost(disk=tokens * TOKEN_BYTES, traces=traces, trace_tokens=tokens)
+
+
+STAGE = Stage(id="data.import_traces", version=2, recheck=True, cost=_cost)
+
+
+def run(job: Job, *, source: Source, style: Style, problems: Path) -> None:
+    report = ImportReport()
+    write_traces(job.output, _matched(job, source, style, problems, report), job.provenance)
+    print(report.summary())
+    schema = {"place": pl.String, "reason": pl.String}
+    job.write_table(pl.DataFrame(list(map(tuple, report.unusable)), schema, orient="row"), 1)
+
+
+def _matched(
+    job: Job, source: Source, style: Style, problems: Path, report: ImportReport
+) -> Iterator[Trace]:
+    samples = read_samples(source, style, job.data_dir)
+    origin = read_provenance(problems, "problems").get("import", {}).get("origin", {})
+    for _, _, trace in samples.matched(read_problems(problems), origin, report):
+        # Counts have a stage of their own, so that finding one reruns nothing that reads traces.
+        yield replace(trace, spent_tokens=None) if trace.spent_tokens else trace
+    job.provenance["import"] = report.as_dict()

@@ -1,0 +1,1 @@
+"""Looking inside a PRM, with probes and sparse autoencoders."""

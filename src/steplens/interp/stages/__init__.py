@@ -1,0 +1,1 @@
+"""Stages that probe a PRM's layers, train SAEs and analyse their features."""

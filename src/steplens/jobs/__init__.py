@@ -1,1 +1,0 @@
-"""Running one stage: launch, provenance, freshness, the trace cache, GPUs and progress."""

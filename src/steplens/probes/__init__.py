@@ -1,1 +1,0 @@
-"""Linear probes from a PRM's activations to its rewards."""

@@ -1,0 +1,1 @@
+"""Stages that find and judge the reflection direction, and steer with it."""

@@ -1,0 +1,1 @@
+"""Repairing a PRM, and measuring what a repair gains."""

@@ -1,0 +1,1 @@
+"""Stages that write tables and figures."""

@@ -1,0 +1,140 @@
+"""The phrases and caveats that the features' findings share, and findings as plain text."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from steplens.core.findings import Caveat, Evidence, Finding
+from steplens.core.stats.comparison import Comparison
+from steplens.report.contents import DECISION, all_sections
+
+JUDGE_FIX = "Raise the judge's `max_tokens`, or check its `prompt`."
+FEW_PROBLEMS = 100
+TRACE_LIMITS = {
+    "truncated": "{share} of {traces} were cut off and count as wrong.",
+    "unanswered": "{share} of {traces} gave no answer and count as wrong.",
+    "overflow": "In {traces}, {share} of the steps lay beyond the PRM's context.",
+}
+_MARK = " [*]"
+_MOST_HEADLINES = 6
+_Item = TypeVar("_Item")
+
+
+def as_text(findings: Sequence[Finding]) -> str:
+    """The decision, an empty line, and each section's headlines and labelled evidence."""
+    topics, lines = grouped(findings, lambda each: each.topic), []
+    for section in (each for each in all_sections() if each.id in topics):
+        lines.append(section.title)
+        for finding in topics[section.id]:
+            labelled = [each for each in finding.evidence if each.label]
+            marked = {caveat for each in labelled for caveat in each.caveats}
+            lines.append(f"  {finding.text}{_MARK if set(finding.caveats) - marked else ''}")
+            lines += [f"    {e.label}: {e.text}{_MARK if e.caveats else ''}" for e in labelled]
+    if any(line.endswith(_MARK) for line in lines):
+        lines.append(f"\n{_MARK.strip()} The report has a caveat beside this.")
+    opening = [" ".join([e.text, *map(str, e.caveats)]) for e in topics.get(DECISION, [])]
+    return "\n".join([*opening, "", *lines])
+
+
+def as_decision(findings: Sequence[Finding]) -> Iterator[Finding]:
+    """The first headlines of a section, as lines of the decision."""
+    for each in findings[:_MOST_HEADLINES]:
+        yield Finding(DECISION, each.verdict, each.text, anchor=each.anchor or each.topic)
+    if rest := findings[_MOST_HEADLINES:]:
+        text = f"The report has {len(rest)} more like these."
+        yield Finding(DECISION, "measured", text, anchor=rest[0].topic)
+
+
+def anchor(prm: str | None, policy: str) -> str:
+    """The id of a verdict. No name holds a colon."""
+    return f"verdict:{prm or ''}:{policy}"
+
+
+def grouped(items: Iterable[_Item], key: Callable[[_Item], Any]) -> dict[Any, list[_Item]]:
+    groups: dict[Any, list[_Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+def listed(names: Iterable[str]) -> str:
+    *others, last = names
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def in_backticks(names: Iterable[str]) -> str:
+    return listed(f"`{name}`" for name in dict.fromkeys(names))
+
+
+def counted(count: int | None, noun: str) -> str:
+    return f"{count or 0:,} {noun}{'' if count == 1 else 's'}"
+
+
+def number(value: float | None, form: str = ".2f") -> str:
+    """With a true minus sign. `form` is a format specification."""
+    return "unknown" if value is None else format(value, form).replace("-", "−")
+
+
+def bounded(value: float | None, low: float | None, high: float | None, form: str = ".2f") -> str:
+    """An estimate, with its interval if it has one."""
+    interval = "" if low is None else f" ({number(low, form)} to {number(high, form)})"
+    return number(value, form) + interval
+
+
+def percent(share: float | None) -> str:
+    """Rounding never turns some into none, or nearly all into all."""
+    if share and 0 < share < 0.0005:
+        return "under 0.1%"
+    return "over 99.9%" if share and 0.9995 <= share < 1 else number(share, ".1%")
+
+
+def percent_range(share: float | None, low: float | None, high: float | None) -> str:
+    return f"{percent(share)} ({percent(low)} to {percent(high)})"
+
+
+def points(difference: float) -> str:
+    return number(100 * difference, "+.1f")
+
+
+def point_range(comparison: Comparison | None) -> str:
+    if comparison is None:
+        return "an unknown amount"
+    gain, low, high = map(points, comparison.gain)
+    return f"{gain} points ({low} to {high})"
+
+
+def with_caveats(evidence: Evidence, caveats: Iterable[Caveat]) -> Evidence:
+    return replace(evidence, caveats=[*evidence.caveats, *caveats])
+
+
+def noted(*rows: Any) -> list[Caveat]:
+    """The distinct notes of some rows."""
+    return [Caveat(note) for note in dict.fromkeys(row.note for row in rows) if note]
+
+
+def few_problems(count: int | None) -> list[Caveat]:
+    return [Caveat(f"Only {counted(count, 'problem')}.")] if count and count < FEW_PROBLEMS else []
+
+
+def trace_caveats(row: Any, traces: str) -> list[Caveat]:
+    """What limits the accuracy in a row of any table. `traces` names what it was measured on."""
+    caveats = [
+        Caveat(wording.format(share=percent(share), traces=traces))
+        for column, wording in TRACE_LIMITS.items()
+        if (share := getattr(row, column, None))
+    ]
+    if failures := getattr(row, "grader_failures", 0):
+        text = f"The grader failed on {failures:,} of {traces}; they count as wrong."
+        caveats.append(Caveat(text, rows=failures))
+    return caveats + noted(row)
+
+
+def unparsed(prm: str, place: str, steps: int | None, share: float | None) -> Iterator[Finding]:
+    """What a judge left unanswered, for the decision and among what is missing."""
+    if steps:
+        text = (
+            f"{prm} gave no verdict on {steps:,} of the steps of {place} ({percent(share)}). "
+            f"{JUDGE_FIX}"
+        )
+        yield Finding("missing", "measured", text)
+        yield Finding(DECISION, "measured", text, anchor="missing")

@@ -1,0 +1,1 @@
+"""Running one stage: its call, records, freshness, workers, GPUs and saved traces."""

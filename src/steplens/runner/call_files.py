@@ -1,0 +1,78 @@
+"""The file through which a job gets its call, and Snakemake learns that the job is stale."""
+
+import os
+import secrets
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel
+
+from steplens.config.runtime import Runtime
+from steplens.runner.adoption import modified_at
+from steplens.runner.calls import Call, walk
+from steplens.runner.digests import digest
+from steplens.runner.job import partial_name
+
+_FOLDER = Path(".snakemake", "steplens", "calls")
+
+
+class CallFile(BaseModel):
+    rule: str
+    call: Call
+    outputs: list[str]
+    made_by: dict[str, tuple[str, str]]
+    """For each input, the record of the job that makes it, and the call which that must name."""
+    group: str | None = None
+    """The folder from which the outputs are taken, in place of running the stage."""
+
+    # These say how the job is run, and are no part of the file's name.
+    code: str
+    files: str
+    runtime: Runtime = Runtime()
+    data_dir: Path | None = None
+    worker: str | None = None
+    """Jobs with the same value may run in one process. None needs a process of its own."""
+    models: list[str] | None = None
+    """The checkpoints that it loads, if it runs a model."""
+    priority: int = 0
+    wildcards: dict[str, str] = {}
+    benchmark: str | None = None
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return cls.model_validate_json(_first_line(path))
+
+    @staticmethod
+    def rule_of(path: str) -> str:
+        return Path(path).parent.name.rpartition("-")[0]
+
+    @property
+    def path(self) -> Path:
+        """Named after the call, so that a dry run of other settings leaves a live run alone."""
+        name = digest([self.call.id, self.outputs, self.made_by, self.group])
+        # Snakemake lists a folder once, and takes a file written there later for missing.
+        return _FOLDER / f"{self.rule}-{name}" / "call.json"
+
+    @property
+    def runs_function(self) -> bool:
+        """Whether it calls a user's function, which may leave any state in its process."""
+        mappings = (each for each in walk(self.call.arguments) if isinstance(each, dict))
+        return any(each.get("function") for each in mappings)
+
+    def write(self, *, is_stale: bool, replaces: bool) -> None:
+        """That of a stale job becomes newer than the outputs, and gets a new checksum."""
+        path, text = self.path, self.model_dump_json()
+        before = _first_line(path) if path.exists() else None
+        text = text if replaces or not before else before
+        if text == before and not is_stale:
+            return
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial_name(path).write_text(f'{text}\n"{secrets.token_hex(8)}"\n', encoding="utf-8")
+        partial_name(path).replace(path)
+        times = [modified_at(each) for each in map(Path, self.outputs) if each.exists()]
+        if is_stale and modified_at(path) <= max(times, default=0):
+            os.utime(path, (max(times) + 1, max(times) + 1))
+
+
+def _first_line(path: Path) -> str:
+    return path.read_text(encoding="utf-8").partition("\n")[0]

@@ -1,0 +1,228 @@
+"""Whether a job's outputs are current. Only their own provenance can say so.
+
+They are current if they were made by this call and this result version, from the very inputs that
+are there now, if those are current too, and if neither they nor a dependency has changed since.
+"""
+
+import atexit
+import io
+import os
+import tempfile
+from collections.abc import Collection
+from contextlib import redirect_stdout, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from steplens.models.scorers.repairs import migrate_repair
+from steplens.runner.adoption import (
+    adopted,
+    doubts_about,
+    forget_earlier_command,
+    migrated,
+    modified_at,
+    snakemake_note,
+    timestamp_file,
+)
+from steplens.runner.calls import validated
+from steplens.runner.changes import Changes
+from steplens.runner.digests import content_digest
+from steplens.runner.graph import Graph, Node
+from steplens.runner.job import Job
+from steplens.runner.manifest import finished_at, set_aside_leftovers, write_manifest
+from steplens.runner.records import Record, relative
+from steplens.runner.stage import facts_of, run_of
+from steplens.runner.versions import version_of
+
+
+class Freshness:
+    def __init__(
+        self, graph: Graph, changes: Changes, *, saves: bool, touches: bool, compares: bool
+    ) -> None:
+        """`saves` is false in a dry run, and `touches` true under `--touch`.
+
+        `compares` says that Snakemake also reruns jobs by its own notes, as without our profile.
+        """
+        self._graph, self._changes, self._data_dir = graph, changes, changes.data_dir
+        self._saves, self._touches, self._compares = saves or compares, touches, compares
+        self._records: dict[Node, Record | None] = {}
+        self._times: dict[Node, float] = {}
+        self._touchable: dict[Node, Record] = {}
+        self.changed: dict[Node, set[str]] = {}
+        """The jobs that would be current but for changed dependencies, with those changes."""
+        self._not_touchable: set[Node] = set()
+        """Under `--touch`, the jobs with outputs that are stale for more than their code."""
+
+    def current(self, node: Node) -> Record | None:
+        """A deleted output stays current, so that it is made again only if a job needs it."""
+        record = self._intact(node)
+        return None if node in self.changed else record
+
+    def review(
+        self, root: Path, tables: Collection[str], *, is_run: bool, may_stop: bool
+    ) -> list[str]:
+        """Act on the jobs that were judged, before any runs. Returns what to tell the user."""
+        if is_run:
+            write_manifest(root, self._stale_since())
+        if may_stop:
+            self._changes.refuse_costly(self.changed)
+        changes = sorted(set().union(*self.changed.values()))
+        notes = [f"Some results are stale, since {change}." for change in changes]
+        kept = {change for each in self._records.values() if each for change in each.accepted}
+        notes += [f"Some results were accepted although {change}." for change in sorted(kept)]
+        if rules := sorted({node.rule for node in self._not_touchable}):
+            notes.append(
+                "--touch accepts only changed code. Settings, data or dependencies have changed "
+                f"for jobs of these rules, which stay stale: {', '.join(rules)}."
+            )
+        if is_run and (moved := set_aside_leftovers(root, {*tables})):
+            names = ", ".join(sorted({file.stem for file in moved}))
+            notes.append(f"The study no longer has {names}; see {root / 'removed'}.")
+        return notes
+
+    def _stale_since(self) -> dict[str, float | None]:
+        """For each job's first output: None if it is current, else its record's time or 0."""
+        found: dict[str, float | None] = {}
+        for node in self._records:
+            name = relative(node.call.root, node.outputs[0])
+            found[name] = None if self.current(node) else finished_at(Record.read(node.record_file))
+        return found
+
+    def settle(self, node: Node, *others: Node) -> None:
+        """Snakemake reruns what is older than its inputs, as it may be after a copy or a touch."""
+        before = [*filter(None, map(self._graph.producer, node.call.inputs)), *others]
+        newest = max((self._times.get(each, 0) for each in before), default=0)
+        self._times[node] = newest
+        for path in (*node.outputs, node.benchmark):
+            if self._compares:
+                forget_earlier_command(path)
+            with suppress(OSError):
+                if modified_at(Path(path)) < newest:
+                    os.utime(timestamp_file(Path(path)), (newest + 1e-3, newest + 1e-3))
+                if path != node.benchmark:
+                    self._times[node] = max(self._times[node], modified_at(Path(path)))
+
+    def _intact(self, node: Node) -> Record | None:
+        """The job's record, unless it is stale for anything but a dependency."""
+        if node not in self._records:
+            self._records[node] = record = self._judge(node)
+            if record is None:
+                self._changes.prepare(node.call)
+            elif node not in self.changed:
+                self.settle(node)
+        return self._records[node]
+
+    def _judge(self, node: Node) -> Record | None:
+        producers = {path: self._graph.producer(path) for path in node.call.inputs}
+        before = {
+            path: self._intact(each) or self._touchable.get(each)
+            for path, each in producers.items()
+            if each
+        }
+        stored = Record.read(node.record_file)
+        found = self._matching(node, stored, before) if all(before.values()) else None
+        if found is None:
+            if self._touches and any(map(_exists, node.outputs)):
+                self._not_touchable.add(node)
+            return None
+        record, is_old = found
+        code = version_of(node.call.stage)
+        are_intact = self._touchable.keys().isdisjoint(producers.values())
+        has_code = are_intact and self._has_version(node, record.code, code)
+        if not (has_code or self._touches):
+            return None
+        doubts = doubts_about(node.call, node.outputs[0], record.finished) if is_old else set()
+        record, changes = self._changes.compare(node.call, replace(record, code=code), doubts)
+        if changes and facts_of(node.call.stage).recheck and _gives_the_same(node, self._data_dir):
+            record, changes = self._changes.renewed(node.call, record), set()
+        if not has_code:
+            self._offer(node, record, is_accepted=not changes)
+            return None
+        if record != stored and self._saves and not changes:
+            self._save(node, record, is_adopted=stored is None)
+        changes.update(*(self.changed.get(each, ()) for each in producers.values() if each))
+        if changes:
+            self.changed[node] = changes
+        return record
+
+    def _matching(
+        self, node: Node, record: Record | None, before: dict[str, Record | None]
+    ) -> tuple[Record, bool] | None:
+        """The record, if it names this call, these inputs and these outputs; and if it is old."""
+        call, root = node.call, node.call.root
+        inputs = {
+            relative(root, path): made.outputs[relative(root, path)]
+            if (made := before.get(path))
+            else content_digest(Path(path))
+            for path in call.inputs
+            if path in before or _exists(path)
+        }
+        producers = [*filter(None, before.values())]
+        if record is None and all(map(_exists, node.outputs)):
+            after = max((each.finished for each in producers), default=0)
+            record = adopted(call, node.outputs, inputs, after, self._data_dir)
+        if record is None:
+            return None
+        if is_old := record.dependencies is None:
+            renamed = {old: new for each in producers for old, new in each.renamed.items()}
+            record = migrated(record, call, node.outputs, renamed, self._data_dir)
+        if (record.call, record.inputs) != (call.id, inputs):
+            return None
+        outputs = {relative(root, p): content_digest(Path(p)) for p in node.outputs if _exists(p)}
+        is_whole = record.outputs.keys() == {relative(root, path) for path in node.outputs}
+        if not (is_whole and outputs.items() <= record.outputs.items()):
+            return None
+        # Earlier releases did not notice two files that swapped their roles.
+        may_be_swapped = is_old and len(call.contents) > 1 and facts_of(call.stage).recheck
+        if may_be_swapped and not _gives_the_same(node, self._data_dir):
+            return None
+        return record, is_old
+
+    def _has_version(self, node: Node, made: str, code: str) -> bool:
+        is_earlier = made.isdecimal() and code.isdecimal() and int(made) < int(code)
+        rechecks = is_earlier and facts_of(node.call.stage).recheck
+        return made == code or (rechecks and _gives_the_same(node, self._data_dir))
+
+    def _offer(self, node: Node, record: Record, *, is_accepted: bool) -> None:
+        """Snakemake touches only some of the stale jobs, and its end shows which."""
+        if not is_accepted:
+            self._not_touchable.add(node)
+            return
+        self._touchable[node] = record
+        if all(map(_exists, node.outputs)):
+            first, file = Path(node.outputs[0]).absolute(), node.record_file.absolute()
+            atexit.register(_accept_if_touched, record, first, modified_at(first), file)
+
+    def _save(self, node: Node, record: Record, *, is_adopted: bool) -> None:
+        # A colleague may look at a folder without the right to write to it.
+        with suppress(OSError):
+            migrate_repair(Path(node.outputs[0]))
+            record.write(node.record_file)
+            for output in node.outputs if is_adopted and self._compares else []:
+                snakemake_note(output).unlink(missing_ok=True)
+
+
+def _accept_if_touched(offered: Record, output: Path, before: float, record_file: Path) -> None:
+    if output.exists() and modified_at(output) != before:
+        offered.write(record_file)
+
+
+def _exists(path: str) -> bool:
+    return Path(path).exists()
+
+
+def _gives_the_same(node: Node, data_dir: Path | None) -> bool:
+    """Whether the stage, run now, writes the rows of its first output. New columns stay empty."""
+    if not all(map(_exists, [node.outputs[0], *node.call.inputs])):
+        return False
+    with tempfile.TemporaryDirectory() as folder, redirect_stdout(io.StringIO()):
+        outputs = [Path(folder, f"{at}{Path(each).suffix}") for at, each in enumerate(node.outputs)]
+        job = Job(outputs, Path(folder), data_dir=data_dir)
+        # An error stops the run here, while the old result and all that was made from it are whole.
+        run_of(node.call.stage)(job, **validated(node.call.stage, node.call.arguments))
+        old, new = pq.read_table(node.outputs[0]), pq.read_table(outputs[0])
+    added = [name for name in new.column_names if name not in old.column_names]
+    return new.drop_columns(added).equals(old) and not any(
+        value not in (None, []) for name in added for value in new[name].to_pylist()
+    )

@@ -1,0 +1,121 @@
+"""What the stages that generate have in common: which samples they take on, and the policy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from steplens.config.models import CallablePolicySpec, PolicySpec, Sampling, ServedSpec
+from steplens.config.reflection import Positions
+from steplens.core.records import Split
+from steplens.core.storage import read_problems
+from steplens.models.engines.policy import SampleRequest, TracePolicy
+from steplens.models.hub import pin
+from steplens.runner.costs import CANDIDATE_BYTES, TOKEN_BYTES, Cost, Estimator, PlannedJob
+from steplens.runner.job import Job
+
+if TYPE_CHECKING:
+    from steplens.models.engines.generation import Sampler
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Every `shards`-th of the first `limit` problems, of each of `splits` if there are any."""
+
+    ID = "Selection"
+
+    problems: Path
+    samples: int
+    limit: int | None = None
+    splits: tuple[Split, ...] = ()
+    shard: int = 0
+    shards: int = 1
+
+
+def requested_samples(selection: Selection) -> list[SampleRequest]:
+    problems = read_problems(selection.problems)
+    groups = [[p for p in problems if p.split == split] for split in selection.splits] or [problems]
+    chosen = [problem for group in groups for problem in group[: selection.limit]]
+    own = chosen[selection.shard :: selection.shards]
+    return [(problem, sample) for problem in own for sample in range(selection.samples)]
+
+
+def open_policy(
+    job: Job,
+    sample_requests: Sequence[SampleRequest],
+    policy: CallablePolicySpec,
+    sampling: Sampling,
+    max_tokens: int,
+    seed: int,
+    *,
+    shares_gpu: bool = False,
+) -> TracePolicy:
+    """Any policy, for a stage that does not steer."""
+    if not isinstance(policy, ServedSpec):
+        return open_sampler(
+            job, sample_requests, policy, sampling, max_tokens, seed, shares_gpu=shares_gpu
+        )
+    from steplens.models.engines.served import ServedSampler
+
+    job.provenance["policy"] = {"name": policy.endpoint.label, "revision": None}
+    job.provenance["engine"] = ServedSampler.ID
+    sampler = ServedSampler(policy, sampling, max_tokens, seed, job.runtime.requests)
+    sampler.client.after_outage = job.check_servers
+    return sampler
+
+
+def open_sampler(
+    job: Job,
+    sample_requests: Sequence[SampleRequest],
+    policy: PolicySpec,
+    sampling: Sampling,
+    max_tokens: int,
+    seed: int,
+    *,
+    positions: Positions | None = None,
+    shares_gpu: bool = False,
+) -> "Sampler":
+    """`positions` are those at which the engine will be steered, if it will."""
+    from steplens.models.codec import Codec
+    from steplens.models.engines.factory import max_length_for, open_engine
+    from steplens.models.engines.generation import Sampler
+
+    codec = Codec.load(policy)
+    problems = {problem.id: problem for problem, _ in sample_requests}.values()
+    longest = max((len(codec.prompt_ids(problem)) for problem in problems), default=1)
+    engine = open_engine(
+        policy,
+        codec,
+        job.runtime,
+        max_length=max_length_for(codec, longest, max_tokens),
+        steerable=positions is not None,
+        positions=positions or "all",
+        shares_gpu=shares_gpu,
+    )
+    job.provenance["policy"] = pin(policy.checkpoint).model_dump()
+    job.provenance["engine"] = engine.ID
+    job.provenance["arithmetic"] = engine.arithmetic
+    return Sampler(engine, codec, sampling, max_tokens, seed)
+
+
+def sampling_cost(plan: Estimator, job: PlannedJob) -> Cost:
+    """Of sampling, steering or a search."""
+    arguments, assumed = job.arguments, plan.assumed
+    selection, policy = arguments["selection"], arguments["policy"]
+    shares = plan.study.splits.model_dump()
+    shares["test"] = 1 - sum(shares.values())
+    sizes = [plan.problems(job) * shares[split] for split in selection["splits"]]
+    problems = sum(min(n, selection.get("limit") or n) for n in sizes or [plan.problems(job)])
+    traces = problems * selection["samples"] / selection["shards"]
+    # After a budget's thinking comes an answer.
+    budget = arguments.get("budget") and arguments["budget"] + assumed.standard_tokens
+    caps = filter(None, [arguments["max_tokens"], policy.get("context"), budget])
+    kept = traces * min([plan.trace_length(policy["style"]), *caps])
+    written = kept * arguments.get("candidates", 1) * arguments.get("beam", 1)
+    slowdown = assumed.search_slowdown if "candidates" in arguments else 1
+    cost = plan.writing(written, plan.shape(job, "policy"), slowdown)
+    if arguments.get("prm"):
+        cost += plan.passes(written, plan.shape(job, "prm").parameters)
+    # Once as they are drawn, and once in the output.
+    disk = 2 * (kept * TOKEN_BYTES + (written - kept) * CANDIDATE_BYTES)
+    return cost + Cost(disk=disk, traces=traces, trace_tokens=kept)

@@ -1,0 +1,1 @@
+"""Choosing among samples, step search, and their baselines."""

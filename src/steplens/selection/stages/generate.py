@@ -1,0 +1,32 @@
+"""Sample traces from a policy."""
+
+from steplens.config.models import CallablePolicySpec, Sampling, ServedSpec
+from steplens.core.storage import write_traces
+from steplens.runner.job import Job
+from steplens.runner.sampling import Selection, open_policy, requested_samples, sampling_cost
+from steplens.runner.stage import Stage
+
+STAGE = Stage(
+    id="guidance.generate", version=1, gpu=True, engine=True, minutes=8 * 60, cost=sampling_cost
+)
+
+
+def run(
+    job: Job,
+    *,
+    selection: Selection,
+    policy: CallablePolicySpec,
+    sampling: Sampling,
+    max_tokens: int,
+    seed: int,
+) -> None:
+    from steplens.runner.trace_cache import cached_traces
+
+    sample_requests = requested_samples(selection)
+    writer = open_policy(job, sample_requests, policy, sampling, max_tokens, seed)
+    save_every = job.runtime.save_every
+    if isinstance(policy, ServedSpec):
+        # A server may fail at any time, and its traces may be paid for.
+        save_every = min(save_every, 8 * job.runtime.requests)
+    traces = cached_traces(job, sample_requests, writer.sample, save_every=save_every)
+    write_traces(job.output, traces, job.provenance)

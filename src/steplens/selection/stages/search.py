@@ -1,0 +1,107 @@
+"""Write traces step by step, guided by a PRM or, as a control, by none."""
+
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import TYPE_CHECKING
+
+from steplens.config.guidance import StepLimits
+from steplens.config.models import CallablePolicySpec, PolicySpec, PrmSpec, Sampling, ScorerSpec
+from steplens.core.storage import write_traces
+from steplens.models.engines.policy import TracePolicy
+from steplens.runner.job import Job
+from steplens.runner.sampling import (
+    Selection,
+    open_policy,
+    open_sampler,
+    requested_samples,
+    sampling_cost,
+)
+from steplens.runner.scorers import open_any_scorer
+from steplens.runner.stage import Stage
+
+if TYPE_CHECKING:
+    from steplens.models.engines.base import SteeringVector
+
+
+STAGE = Stage(
+    id="guidance.search", version=1, gpu=True, engine=True, minutes=12 * 60, cost=sampling_cost
+)
+
+
+def run(
+    job: Job,
+    *,
+    selection: Selection,
+    prm: ScorerSpec | None,
+    candidates: int,
+    limits: StepLimits,
+    policy: CallablePolicySpec,
+    sampling: Sampling,
+    max_tokens: int,
+    seed: int,
+    beam: int = 1,
+) -> None:
+    write_searched(
+        job, selection, prm, candidates, limits, policy, sampling, max_tokens, seed, beam
+    )
+
+
+def write_searched(
+    job: Job,
+    selection: Selection,
+    prm: ScorerSpec | None,
+    candidates: int,
+    limits: StepLimits,
+    policy: CallablePolicySpec,
+    sampling: Sampling,
+    max_tokens: int,
+    seed: int,
+    beam: int,
+    vector: "SteeringVector | None" = None,
+) -> None:
+    from steplens.runner.trace_cache import cached_traces
+    from steplens.selection.search import guided_search, search_room
+
+    sample_requests, runtime = requested_samples(selection), job.runtime
+    scorer = getattr(prm, "scorer", prm)  # A repair may stand around it.
+    both_are_loaded = isinstance(policy, PolicySpec) and isinstance(scorer, PrmSpec)
+    if both_are_loaded:
+        from steplens.models.engines.factory import prm_runtime
+
+        runtime = prm_runtime(runtime)
+    shares_gpu = both_are_loaded and not runtime.prm_gpu
+    steering: AbstractContextManager[None] = nullcontext()
+    sampler: TracePolicy
+    if vector:
+        assert isinstance(policy, PolicySpec), "only a policy with weights is steered"
+        sampler = steered = open_sampler(
+            job,
+            sample_requests,
+            policy,
+            sampling,
+            max_tokens,
+            seed,
+            positions=vector.positions,
+            shares_gpu=shares_gpu,
+        )
+        steering = steered.engine.steered(vector)
+    else:
+        sampler = open_policy(
+            job, sample_requests, policy, sampling, max_tokens, seed, shares_gpu=shares_gpu
+        )
+    width, cache_tokens = search_room(sampler, runtime, candidates if prm else 1)
+    search = partial(
+        guided_search,
+        sampler,
+        open_any_scorer(job, prm, runtime) if prm else None,
+        limits=limits,
+        width=width,
+        candidates=candidates,
+        cache_tokens=cache_tokens,
+        beam=beam,
+    )
+    # A searched trace costs many plain ones, so a whole shard may be fewer than `save_every`.
+    save_every = min(runtime.save_every, 2 * runtime.batch_size)
+    traces = cached_traces(job, sample_requests, search, steering=vector, save_every=save_every)
+    with steering:
+        write_traces(job.output, traces, job.provenance)

@@ -1,1 +1,0 @@
-"""One entry per Snakemake rule: read files, call the library, write files."""

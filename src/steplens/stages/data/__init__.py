@@ -1,1 +1,0 @@
-"""Stages that read problems, traces and corpora, and grade answers."""

@@ -1,1 +1,0 @@
-"""Stages that probe a PRM's layers."""

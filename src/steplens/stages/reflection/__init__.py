@@ -1,1 +1,0 @@
-"""Stages that find and judge the reflection direction."""

@@ -1,1 +1,0 @@
-"""Stages that write tables, figures and the report."""

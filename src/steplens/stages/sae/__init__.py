@@ -1,1 +1,0 @@
-"""Stages that train SAEs and analyse their features."""

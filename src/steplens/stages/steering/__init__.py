@@ -1,1 +1,0 @@
-"""Stages that steer a policy."""

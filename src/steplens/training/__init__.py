@@ -1,0 +1,1 @@
+"""Training the policies and PRMs that a study makes itself."""
