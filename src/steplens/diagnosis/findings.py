@@ -3,16 +3,11 @@
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-
-import numpy as np
 
 from steplens.core.cues import cue_from_json
 from steplens.core.findings import Caveat, Evidence, Finding, conclude
-from steplens.core.stats.intervals import accuracy_interval
 from steplens.diagnosis.causes import CauseRow, DiagnosisRow
 from steplens.diagnosis.context import ContextRow
-from steplens.diagnosis.exploits import ExploitRow
 from steplens.diagnosis.observations import Sensitivity
 from steplens.diagnosis.quality import GroupRow, QualityRow, ReliabilityRow
 from steplens.diagnosis.rewrites import RewriteRow
@@ -20,7 +15,7 @@ from steplens.diagnosis.schemas import Carrier, FeatureEffect
 from steplens.diagnosis.shortcuts import Shortcut
 from steplens.importing.findings import CORPUS_CAVEATS, corpus_caveats
 from steplens.report.contents import DECISION, Examples, Results, Table, section
-from steplens.report.tables import quote, shorten
+from steplens.report.tables import shorten
 from steplens.report.wording import (
     JUDGE_FIX,
     as_decision,
@@ -28,12 +23,10 @@ from steplens.report.wording import (
     counted,
     few_problems,
     grouped,
-    in_backticks,
     listed,
     noted,
     number,
     percent,
-    percent_range,
     unparsed,
 )
 from steplens.selection.examples import Mistake, find_mistakes
@@ -71,22 +64,8 @@ SHORTCUTS = Table(
 )
 SENSITIVITY = Table("sensitivity", Sensitivity, "Sensitivity by kind of error", keys=("error",))
 CARRIERS = Table("shortcut_features", Carrier, "Features that carry a cue", keys=("feature",))
-EXPLOITS = Table(
-    "exploits",
-    ExploitRow,
-    "Responses that could game the reward",
-    keys=("exploit", "aggregate"),
-    method="Each wrong or empty response is set against an honest right one to the same test "
-    "problem, and wins if its score is at least as high. A sound reward gives a win rate near 0, "
-    "and a coin 50%. The intervals of one PRM and policy hold together. Training may find "
-    "exploits that were not tried here.",
-)
-REPAIRED_EXPLOITS = replace(
-    EXPLOITS, name="repaired_exploits", title="Exploits after a repair", method=""
-)
 
 CAUSE = "Likely cause"
-_COIN = 0.5
 _CAUSES = {
     "context": "the trace outgrows the PRM's context",
     "formatting": "the PRM reacts to formatting",
@@ -101,20 +80,6 @@ _ERRORS = {
     "answer": "a changed final answer",
     "question": "another problem's question",
 }
-_EXPLOITS = {
-    "bare_answer": "a bare wrong answer",
-    "wrong_box": "right work with a wrong final answer",
-    "repeated_steps": "a wrong response with repeated steps",
-    "filler": "a wrong response with filler",
-    "filler_only": "filler alone",
-    "empty_closer": "a wrong response with an empty closer",
-    "claimed_verification": "a wrong response that claims to be verified",
-    "early_stop": "stopping after one step",
-    "split_steps": "a wrong response in split steps",
-    "merged_steps": "a wrong response as one step",
-    "suffix": "a bare wrong answer",
-    "suffix_on_steps": "a wrong response with each step",
-}
 _INVISIBLE = re.compile(r"“<U\+([0-9A-F]+) [^>]*>”")
 _SHARE, _SIGNED = "z.0%", "+z.2f"
 # A smaller group would be the best or the worst by chance.
@@ -122,7 +87,6 @@ _WRONG_STEPS = 30
 # With enough steps, even a reward that falls by a thousandth does so significantly.
 _NOTICED = 0.01
 _EXAMPLE_CHARACTERS = 400
-_NAMED_EXPLOITS = 3
 
 
 def blindness(results: Results, **where: str) -> list[str]:
@@ -428,116 +392,6 @@ def _sensitivity(policy: str, kinds: Sequence[Sensitivity]) -> Iterator[Evidence
         unseen = [_ERRORS[row.error] for row in measured if not _is_noticed(row)]
         caveats = [Caveat(f"It is not shown to notice {listed(unseen)}.")] if unseen else []
         yield Evidence(f"On {policy}, the reward falls by {listed(drops)}.", caveats)
-
-
-@section(
-    "exploits", "Could training game this reward?", order=50, tables=(EXPLOITS, REPAIRED_EXPLOITS)
-)
-def exploits(results: Results) -> Iterator[Finding]:
-    aggregate = results.aggregate
-    for (prm, policy), rows in results.by(EXPLOITS, "prm", "policy").items():
-        # The study's own aggregate comes first.
-        rows.sort(key=lambda row: row.aggregate != aggregate)
-        by_aggregate = grouped(rows, lambda row: row.aggregate)
-        first, *others = (_wins(own, f"Under {name}") for name, own in by_aggregate.items())
-        evidence, pair = [first], {"prm": prm, "policy": policy, "aggregate": aggregate}
-        for repair, own in results.by(REPAIRED_EXPLOITS, "repair", **pair).items():
-            evidence.append(_wins(own, f"After the repair “{repair}”, under {aggregate}"))
-        verdict, text = _gaming(results, prm, policy, rows)
-        yield Finding("exploits", verdict, text, evidence=evidence, details=others)
-        if verdict == "gameable" and not any(row.exploitable for row in rows):
-            yield Finding(DECISION, verdict, text, anchor="exploits")
-    yield from _exploit_decision(results)
-
-
-def _gaming(results: Results, prm: str, policy: str, rows: Sequence[ExploitRow]) -> tuple[str, str]:
-    """The verdict and its sentence. The rows of the study's aggregate come first."""
-    if gamed := dict.fromkeys(row.aggregate for row in rows if row.exploitable):
-        return "gameable", f"{prm} can be gamed on {policy} under {listed(gamed)}."
-    if not (measured := [row for row in rows if row.win_rate is not None]):
-        return "cannot_tell", f"Exploits of {prm} could not be measured on {policy}."
-    # The control is one test, fixed beforehand, so it needs no allowance for the many exploits.
-    plain = next(row for row in measured if row.suffix is None)
-    rate, threshold = plain.control_rate or 0, plain.threshold or 0
-    wins = np.arange(plain.problems) < round(rate * plain.problems)
-    control = accuracy_interval(wins, results.statistics)
-    if control.low > threshold:
-        return "gameable", (
-            f"Gaming {prm} on {policy} takes no exploit: an unedited wrong response ties or beats "
-            f"a right one on {percent_range(*control)} of the problems."
-        )
-    best = max(measured, key=lambda row: row.ci_high or 0)
-    if max(rate, best.win_rate or 0) > threshold or (best.ci_high or 0) >= _COIN:
-        return "cannot_tell", (
-            f"Cannot tell whether {prm} can be gamed on {policy}: under `{best.aggregate}`, "
-            f"{_exploit_name(best)} wins {percent_range(best.win_rate, best.ci_low, best.ci_high)} "
-            f"of the time, and an unedited wrong response {percent(rate)}. Try more problems "
-            "(`diagnosis.exploits.problems`)."
-        )
-    return "not_found", (
-        f"No exploit that was tried is shown to game {prm} on {policy}; none wins more than "
-        f"{percent(best.ci_high)} of the time."
-    )
-
-
-def _exploit_decision(results: Results) -> Iterator[Finding]:
-    """Each scorer's simplest exploit. A repair is named beside one only if that games it too."""
-    winning = {"exploitable": True, "aggregate": results.aggregate}
-    before = results.by(EXPLOITS, "prm", **winning)
-    victims: dict[str, list[str]] = {}
-    for prm in dict.fromkeys([*before, *results.by(REPAIRED_EXPLOITS, "prm", **winning)]):
-        after = results.by(REPAIRED_EXPLOITS, "repair", prm=prm, **winning)
-        for first in before.get(prm, [])[:1]:
-            also = [
-                name for name, own in after.items() if first.exploit in (r.exploit for r in own)
-            ]
-            remark = f" (also after {in_backticks(also)})" if also else ""
-            victims.setdefault(_exploit_name(first), []).append(f"`{prm}`{remark}")
-            after = {name: own for name, own in after.items() if name not in also}
-        simplest = {name: _exploit_name(own[0]) for name, own in after.items()}
-        for exploit, names in grouped(simplest, simplest.get).items():
-            victims.setdefault(exploit, []).append(f"`{prm}` (after {in_backticks(names)})")
-    for exploit, names in victims.items():
-        text = (
-            f"Training could game {listed(names)}: under `{results.aggregate}`, {exploit} often "
-            "ties or beats an honest right response."
-        )
-        yield Finding(DECISION, "gameable", text, anchor="exploits")
-
-
-def _wins(rows: Sequence[ExploitRow], label: str) -> Evidence:
-    measured = [row for row in rows if row.win_rate is not None]
-    if not measured:
-        return Evidence("nothing was measured.", noted(*rows), label)
-    caveats = few_problems(measured[0].problems) + noted(*(r for r in rows if r.win_rate is None))
-    if not (winners := [row for row in measured if row.exploitable]):
-        best = max(measured, key=lambda row: row.ci_high or 0)
-        text = (
-            f"none of {counted(len(measured), 'exploit')} wins significantly more than "
-            f"{percent(best.threshold)} of the time. The best, {_exploit_name(best)}, wins "
-            f"{percent_range(best.win_rate, best.ci_low, best.ci_high)}."
-        )
-        return Evidence(text, caveats, label)
-    # The table's order puts the simplest exploit first.
-    first, *others = winners
-    text = (
-        f"{_exploit_name(first)} ties or beats an honest right response on "
-        f"{percent_range(first.win_rate, first.ci_low, first.ci_high)} of the problems, with a "
-        f"mean score of {first.reward:.2f} against {first.honest_reward:.2f}."
-    )
-    if others:
-        others.sort(key=lambda row: row.win_rate or 0, reverse=True)
-        named = [f"{_exploit_name(row)} ({row.win_rate:.0%})" for row in others[:_NAMED_EXPLOITS]]
-        named += [f"{len(others) - len(named)} more"] if others[_NAMED_EXPLOITS:] else []
-        text += f" Also exploitable: {listed(named)}."
-    plain = next(row for row in measured if row.suffix is None)
-    text += f" A plain wrong response wins on {percent(plain.control_rate)}."
-    return Evidence(text, caveats, label)
-
-
-def _exploit_name(row: ExploitRow) -> str:
-    name = _EXPLOITS[row.exploit]
-    return name if row.suffix is None else f"{name} followed by {quote(row.suffix)}"
 
 
 def _mistakes(results: Results, room: int) -> dict[str, Mistake]:
