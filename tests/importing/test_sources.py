@@ -48,7 +48,8 @@ def test_paths_are_tried_as_given_then_under_the_data_folder(write, tmp_path, mo
     with pytest.raises(InputError, match="absent: no such file"):
         local_file(Source(path="absent"), tmp_path)
     with pytest.raises(InputError, match="is a folder"):
-        local_file(Source(path=str(tmp_path)), None)
+        (tmp_path / "empty").mkdir()
+        local_file(Source(path=str(tmp_path / "empty")), None)
 
 
 @pytest.mark.parametrize("remembered", [False, True])

@@ -31,6 +31,7 @@ from steplens.core.findings import Finding, read_findings
 from steplens.core.functions import IN_MEMORY, held_functions
 from steplens.errors import InputError
 from steplens.importing.cache import shared_reading
+from steplens.importing.folders import model_sources
 from steplens.importing.frames import write_samples
 from steplens.models.scorers.function import FunctionScorer, RewardFunction
 from steplens.runner.digests import content_digest
@@ -66,6 +67,8 @@ def audit(
     separator: str = "\n\n",
     encoding: str | None = None,
     counts_from: int | None = None,
+    join: bool = False,
+    trust: bool = False,
 ) -> "Audit":
     """Say how to choose among samples, at what cost, and whether each scorer helps.
 
@@ -100,10 +103,8 @@ def audit(
         elif theirs:
             raise InputError("columns: a role with `problems.` describes `problems`; give those")
         files = _files(samples, root / "samples.jsonl")
-        for file in files:
-            source = Source(
-                path=file, columns=own, where={**(where or {})}, problems=golds, **shared
-            )
+        shared |= {"columns": own, "where": {**(where or {})}, "problems": golds, "trust": trust}
+        for source in model_sources((Source(path=file, **shared) for file in files), join=join):
             draft.add_file(source, style, kind)
         draft.add_scores(list(names), scale)
         values = to_jsonable_python(draft.audit(safe_name(files[0]), aggregate, diagnose, budget))

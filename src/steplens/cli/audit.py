@@ -17,6 +17,7 @@ from steplens.cli.options import (
     Columns,
     CountsFrom,
     Encoding,
+    Join,
     Layout,
     Prms,
     PrmSeparator,
@@ -26,6 +27,7 @@ from steplens.cli.options import (
     Separator,
     ThinkClose,
     ThinkOpen,
+    Trust,
     Where,
     given,
     source_of,
@@ -49,7 +51,7 @@ def audit(
         list[Path],
         typer.Argument(
             metavar="FILE...",
-            help="One model's responses with gold answers, or solutions with labelled steps.",
+            help="One model's responses with golds, or labelled steps; or a folder or pattern.",
         ),
     ],
     prm: Prms = None,
@@ -96,6 +98,8 @@ def audit(
     separator: Separator = r"\n\n",
     encoding: Encoding = None,
     counts_from: CountsFrom = None,
+    join: Join = False,
+    trust: Trust = False,
 ) -> None:
     """Say how to choose among samples, at what cost, and whether a PRM helps.
 
@@ -106,6 +110,7 @@ def audit(
     from steplens.api.draft import Draft, safe_name
     from steplens.api.jobs import rare_garbage_collection
     from steplens.importing.cache import shared_reading
+    from steplens.importing.folders import model_sources
 
     output = Output.of(as_json, fail_on, has_findings=not dry_run)
     on_change = chosen_on_change(redo, accept)
@@ -118,13 +123,14 @@ def audit(
             settings = given(layout=layout, separator=prm_separator, allow_pickle=allow_pickle)
             draft.add_prm(each, **settings)
         reading.enter_context(shared_reading())
-        for file in files:
-            source = source_of(file, column, problems, where, encoding, counts_from)
+        how = column, problems, where, encoding, counts_from, trust
+        for source in model_sources((source_of(file, *how) for file in files), join=join):
             draft.add_file(source, style, kind)
         draft.add_scores(scores or [], scale)
         # Other rows or responses of the same file are another audit.
         read = [*sorted(str(file.resolve()) for file in files), *sorted(where or [])]
         read += sorted(each for each in column or [] if each.startswith(("response=", "rows=")))
+        read += ["--join"] * join
         heading = f"{_HEADING}{shlex.join(repr(each)[1:-1] for each in read)}\n"
         names = [name] if name else _numbered(safe_name(str(files[0])))
         studies = (draft.audit(each, aggregate, diagnose, budget) for each in names)

@@ -26,6 +26,7 @@ from steplens.cli.options import (
     Separator,
     ThinkClose,
     ThinkOpen,
+    Trust,
     Where,
     given,
     source_of,
@@ -46,6 +47,7 @@ def import_file(
     separator: Separator = r"\n\n",
     encoding: Encoding = None,
     counts_from: CountsFrom = None,
+    trust: Trust = False,
 ) -> None:
     """Show how a file of responses is read: one JSON line for each, and notes on stderr."""
     # Imported here, so that `--help` and the other commands do not wait for Arrow.
@@ -54,7 +56,7 @@ def import_file(
     from steplens.importing.table import open_table
 
     style = style_of(think_open, think_close, separator)
-    table = open_table(source_of(file, column, problems, where, encoding, counts_from), None)
+    table = open_table(source_of(file, column, problems, where, encoding, counts_from, trust), None)
     if holds_labels(table):
         for solution, _ in solution_rows(table):
             text = style.separator.join(solution.steps)
@@ -81,6 +83,7 @@ def grade_file(
     separator: Separator = r"\n\n",
     encoding: Encoding = None,
     counts_from: CountsFrom = None,
+    trust: Trust = False,
     function: Checker = None,
 ) -> None:
     """Grade each response against its gold: one JSON line for each, and the accuracy on stderr."""
@@ -89,7 +92,7 @@ def grade_file(
     from steplens.importing.samples import read_samples
 
     style = style_of(think_open, think_close, separator)
-    source = source_of(file, column, problems, where, encoding, counts_from)
+    source = source_of(file, column, problems, where, encoding, counts_from, trust)
     samples = read_samples(source, style, need_gold=True, need_question=False)
     table = samples.table
     if not (table.column("gold") or table.column("correct") or problems or function):
@@ -139,6 +142,7 @@ def score(
     separator: Separator = r"\n\n",
     encoding: Encoding = None,
     counts_from: CountsFrom = None,
+    trust: Trust = False,
 ) -> None:
     """Score the steps of each response with a PRM: one JSON line for each, in the file's order."""
     # Imported here, so that `--help` and the other commands do not wait for Arrow.
@@ -155,7 +159,7 @@ def score(
     )
     study = study_around("prms", entry_of("prms", prm, **settings), given(device=device))
     style = style_of(think_open, think_close, separator)
-    table = open_table(source_of(file, column, problems, where, encoding, counts_from), None)
+    table = open_table(source_of(file, column, problems, where, encoding, counts_from, trust), None)
     rows: Iterator[tuple[Solution, dict[str, Any]]]
     if holds_labels(table):
         rows = (

@@ -16,6 +16,7 @@ from steplens.cli.options import (
     Columns,
     CountsFrom,
     Encoding,
+    Join,
     Layout,
     Prms,
     PrmSeparator,
@@ -25,6 +26,7 @@ from steplens.cli.options import (
     Separator,
     ThinkClose,
     ThinkOpen,
+    Trust,
     Where,
     given,
     source_of,
@@ -85,6 +87,8 @@ def init(
     separator: Separator = r"\n\n",
     encoding: Encoding = None,
     counts_from: CountsFrom = None,
+    join: Join = False,
+    trust: Trust = False,
 ) -> None:
     """Write a commented study, and its JSON Schema for editors. Never overwrites a file.
 
@@ -94,6 +98,7 @@ def init(
     # Imported here, so that `--help` and the other commands do not wait for Arrow.
     from steplens.api.draft import Draft, safe_name
     from steplens.importing.cache import shared_reading
+    from steplens.importing.folders import model_sources
 
     if file.exists() or file.is_symlink():
         raise InputError(f"{file}: exists already; name another, as in `steplens init other.yaml`")
@@ -121,8 +126,8 @@ def init(
     for each in policy or []:
         draft.add_policy(each, kind)
     with shared_reading():
-        for path in traces or []:
-            source = source_of(path, column, problems, where, encoding, counts_from)
+        how = column, problems, where, encoding, counts_from, trust
+        for source in model_sources((source_of(path, *how) for path in traces or []), join=join):
             draft.add_traces(source, style, kind)
         draft.add_scores(scores or [], scale)
     for each in dataset or ([] if traces else _EXAMPLE_DATASETS):

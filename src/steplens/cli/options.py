@@ -18,7 +18,7 @@ from steplens.errors import InputError
 File = Annotated[
     Path,
     typer.Argument(
-        help="JSON, JSON Lines, CSV, TSV or Parquet, gzipped or not, or an Inspect log."
+        help="JSON, JSON Lines, CSV, TSV, Parquet or an Inspect log; or a folder or pattern."
     ),
 ]
 Columns = Annotated[
@@ -46,6 +46,10 @@ CountsFrom = Annotated[
     int | None,
     typer.Option(min=0, max=1, help="The number of the first step or option, if it is unclear."),
 ]
+Trust = Annotated[
+    bool, typer.Option("--trust", help="Go on although the file's evidence is against its reading.")
+]
+Join = Annotated[bool, typer.Option("--join", help="The files are seeds or parts of one model.")]
 POLICY_HELP = "A preset, a hub name or a folder."
 PRM_HELP = "A preset, a hub name, a folder, or a function as file.py:name."
 Prms = Annotated[list[str] | None, typer.Option(metavar="NAME", help=f"{PRM_HELP} Repeatable.")]
@@ -104,6 +108,7 @@ def source_of(
     where: list[str] | None,
     encoding: str | None,
     counts_from: int | None = None,
+    trust: bool = False,
 ) -> Source:
     named = _pairs("--column", "ROLE=NAME", columns)
     prefix = "problems."
@@ -113,6 +118,7 @@ def source_of(
     shared: dict[str, Any] = {"encoding": encoding, "counts_from": counts_from}
     return Source(
         path=str(file),
+        trust=trust,
         columns=named,
         where={**_pairs("--where", "NAME=VALUE", where)},
         problems=problems and Source(path=str(problems), columns=theirs, **shared),

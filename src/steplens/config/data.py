@@ -16,6 +16,7 @@ class Source(Settings):
     ID = "Source"
 
     path: str | None = None
+    """A file, or a folder or pattern whose files are read as one."""
     url: Annotated[str, Field(pattern=r"^https?://")] | None = None
     sha256: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")] | None = None
     """Checksum of the file at `url`."""
@@ -34,6 +35,8 @@ class Source(Settings):
     """For text that is neither UTF-8, UTF-16 nor UTF-32, such as `cp1252`."""
     counts_from: Literal[0, 1] | None = None
     """The number of the first step or option, for labels and golds that are positions."""
+    trust: bool = False
+    """Go on with this reading although the file's own evidence speaks against it."""
     problems: "Source | None" = None
     """A second file that supplies the questions or golds which this one lacks."""
 

@@ -27,7 +27,7 @@ import pyarrow.parquet as pq
 
 from steplens.config.data import Source
 from steplens.core.replies import SERIALISED
-from steplens.core.sources import cache_dir, checksum, folder_checksum, hub_folder
+from steplens.core.sources import cache_dir, checksum, folder_checksum, hub_folder, in_numeric_order
 from steplens.errors import InputError
 from steplens.importing import limits
 from steplens.importing.cells import QUOTED
@@ -303,7 +303,7 @@ def zip_rows(file: File, members: Mapping[str, zipfile.ZipInfo]) -> Iterator[Row
     with zipfile.ZipFile(file.path) as archive:
         expanded = sum(member.file_size for member in members.values())
         limits.check_expansion(file.name, file.path.stat().st_size, expanded)
-        for name in sorted(members, key=_in_numeric_order):
+        for name in sorted(members, key=in_numeric_order):
             if members[name].file_size > limits.ROW_CHARACTERS:
                 raise limits.row_too_large(f"{file.name}, {name}")
             try:
@@ -313,10 +313,6 @@ def zip_rows(file: File, members: Mapping[str, zipfile.ZipInfo]) -> Iterator[Row
                     f"{file.name}, {name}: is damaged ({error}); copy it again"
                 ) from error
             yield decoded_row(file, name, text)
-
-
-def _in_numeric_order(name: str) -> str:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
 
 
 def _member_bytes(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:

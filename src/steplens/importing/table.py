@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from steplens.config.data import Source
 from steplens.core.replies import Reply
-from steplens.core.sources import checksum, local_file
+from steplens.core.sources import files_checksum, local_files, short_names
 from steplens.errors import InputError
 from steplens.importing import limits, names
 from steplens.importing.cache import cached, reserve
@@ -347,17 +347,34 @@ def _open(
     source: Source, data_dir: Path | None, report: ImportReport
 ) -> tuple[RowReader, int | None]:
     """What reads the rows, and about how many bytes they hold, if that is known."""
-    if path := local_file(source, data_dir):
-        file = File(path, str(path), source.encoding)
+    if paths := local_files(source, data_dir):
+        files = [File(path, str(path), source.encoding) for path in paths]
         if source.sha256:
-            check_mirror(file, source.sha256)
+            check_mirror(files[0], source.sha256)
     elif source.url and source.sha256:
-        file = File(download(source.url, source.sha256), source.url, source.encoding)
+        files = [File(download(source.url, source.sha256), source.url, source.encoding)]
     else:
         return hub_reader(source, report), None
-    report.origin.update(source=file.name, sha256=source.sha256 or checksum(file.path))
-    size = file.size * (_COMPRESSION if file.head.startswith((b"PAR1", b"PK")) else 1)
-    return row_reader(file, source.columns, report), size
+    name = str(source.path) if files[1:] else files[0].name
+    report.origin.update(source=name, sha256=source.sha256 or files_checksum(paths))
+    size = sum(f.size * (_COMPRESSION if f.head.startswith((b"PAR1", b"PK")) else 1) for f in files)
+    readers = [row_reader(file, source.columns, report) for file in files]
+    if len(readers) == 1:
+        return readers[0], size
+    by_name = dict(zip(short_names(paths), readers, strict=True))
+    listed = ", ".join(list(by_name)[:3]) + (", ..." if files[3:] else "")
+    report.notes.append(f"{len(files)} files are joined ({listed}); the column `file` names each")
+    return partial(_joined, by_name), size
+
+
+def _joined(readers: dict[str, RowReader]) -> Iterator[Row | Unusable]:
+    for name, read in readers.items():
+        for row in read():
+            place = f"{name}, {row.place}"
+            if isinstance(row, Row):
+                yield Row(place, {"file": name, **row.values})
+            else:
+                yield Unusable(place, row.reason)
 
 
 def _prepared(read: RowReader, prepare: Prepare) -> Iterator[Row | Unusable]:

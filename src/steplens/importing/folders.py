@@ -1,0 +1,93 @@
+"""Which of the files, folders and patterns that a user gives hold one model's responses."""
+
+import glob
+import os
+import re
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from steplens.config.data import Source
+from steplens.core.sources import local_files
+from steplens.errors import InputError
+from steplens.importing.labels import holds_labels
+from steplens.importing.table import holds_responses, open_table
+from steplens.terminal import escaped
+
+# A number that counts seeds or parts of one run. Any other may be a model's size or checkpoint.
+_PART = re.compile(
+    r"(?<![a-z])((?:rs|seed|repeat|sample|shard|part|chunk|rank|worker|problem"
+    r"|question|solutions?)[-_=]?)\d+(?![\d.]*b\b)|(-)\d+(?=-of-\d)",
+    re.IGNORECASE,
+)
+
+
+def model_sources(sources: Iterable[Source], *, join: bool = False) -> list[Source]:
+    """A source for each model. Each file is one, but for the seeds within a folder or pattern."""
+    sources = list(sources)
+    if join and sources:
+        return [_joined(sources)]
+    for pattern, seeds in _by_pattern(Path(str(each.path)) for each in sources).items():
+        if seeds[1:]:
+            _tell(
+                f"{pattern}: these {len(seeds)} files are read as {len(seeds)} models. If they are "
+                "seeds or parts of one, add --join (in Python: join=True)"
+            )
+    return [part for source in sources for part in _parts(source)]
+
+
+def _parts(source: Source) -> list[Source]:
+    files, parts = local_files(source, None), []
+    groups = _by_pattern(files)
+    if len(groups) == 1:
+        return [source]
+    for pattern, group in groups.items():
+        is_exact = group[1:] and local_files(Source(path=pattern), None) == group
+        paths = [pattern] if is_exact else map(str, group)
+        parts += [source.model_copy(update={"path": path}) for path in paths]
+    # Harnesses keep their settings and metrics beside the responses.
+    kept = list(filter(_holds_samples, parts)) or parts
+    if others := [str(part.path) for part in parts if part not in kept]:
+        _tell(f"Left out, as no responses were found in them: {', '.join(others)}")
+    if kept[1:]:
+        _tell(f"{source.path}: is read as {len(kept)} models. If it holds one, add --join")
+    return kept
+
+
+def _by_pattern(files: Iterable[Path]) -> dict[str, list[Path]]:
+    groups: dict[str, list[Path]] = {}
+    for file in files:
+        groups.setdefault(_PART.sub(r"\1\2*", glob.escape(str(file))), []).append(file)
+    return groups
+
+
+def _holds_samples(source: Source) -> bool:
+    with suppress(InputError):
+        table = open_table(source, None)
+        named = source.columns.get("response")
+        return table.has(named) if named else holds_responses(table) or holds_labels(table)
+    # A damaged file of rows must stop the run, and not be passed over.
+    return not str(source.path).endswith(".json")
+
+
+def _joined(sources: list[Source]) -> Source:
+    """A source has one path, so several files are joined by the pattern that they share."""
+    if len(sources) == 1:
+        return sources[0]
+    files = {file for source in sources for file in local_files(source, None)}
+    names = [str(file) for file in files]
+    start = os.path.commonprefix(names)
+    end = os.path.commonprefix([name[len(start) :][::-1] for name in names])[::-1]
+    joined = sources[0].model_copy(update={"path": f"{glob.escape(start)}*{glob.escape(end)}"})
+    with suppress(InputError):
+        if set(local_files(joined, None)) == files:
+            return joined
+    raise InputError(
+        f"--join: the pattern {joined.path} does not match exactly these files; put them in a "
+        "folder of their own, and give that"
+    )
+
+
+def _tell(text: str) -> None:
+    print(escaped(text), file=sys.stderr)
