@@ -6,7 +6,7 @@ SOURCE :=
 DOCS_TESTS := tests/test_documented_commands.py tests/test_tutorial.py
 HISTORIES := tests/workflow/test_histories.py
 
-.PHONY: setup run bench test test-docs test-histories test-published test-pools test-scorio test-gpu test-kernels test-upgrade test-wheel test-testbed test-overthinking test-faults test-saelens test-vllm test-servers test-slurm versions lint format
+.PHONY: setup run bench test test-docs test-histories test-published test-pools test-scorio test-trl test-gpu test-kernels test-upgrade test-wheel test-testbed test-overthinking test-faults test-saelens test-vllm test-servers test-slurm versions lint format
 
 setup: .venv/installed
 
@@ -109,6 +109,13 @@ test-slurm: setup
 
 test-scorio: .venv-scorio/installed
 	PYTHONPATH=.venv-scorio $(BIN)/pytest tests/selection/against_scorio.py
+
+.venv-trl/installed: envs/trl-test.txt | setup
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $(@D) --requirement $<
+	touch $@
+
+test-trl: .venv-trl/installed
+	PYTHONPATH=$(CURDIR)/.venv-trl $(BIN)/pytest tests/rl/with_trl*.py
 
 # `make bench ONLY="sae_step stride"` runs some.
 bench: .venv-saelens/installed .venv-scorio/installed $(if $(filter %_vllm,$(or $(ONLY),all_vllm)),.venv-vllm/installed)

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from steplens.models.scorers.base import StepScore, logit_of
-from steplens.selection.aggregates import AGGREGATES, aggregate_steps
+from steplens.selection.aggregates import AGGREGATES, aggregate_steps, rewards_as_given
 
 PLAIN = {"min": min, "last": lambda x: x[-1], "product": math.prod}
 PLAIN |= {"mean": statistics.mean, "sum": sum}
@@ -55,3 +55,16 @@ def test_the_mean_of_the_same_mixture_ties_at_any_length(reward):
 def test_the_same_rewards_in_another_order_tie(aggregate):
     traces = [[0.99] * at + [0.01] + [0.99] * (19 - at) for at in range(20)]
     assert len(set(ranks(aggregate, *traces))) == 1
+
+
+@pytest.mark.parametrize("aggregate", AGGREGATES)
+@pytest.mark.parametrize("column", ["reward", "given"])
+def test_an_optimiser_sees_rewards_on_their_own_scale(aggregate, column):
+    traces = [[0.9, 0.2, 0.5], [0.4]] if column == "reward" else [[7.0, -2.0, 3.0], [-80.0]]
+    rows = [("p", n, at, x) for n, own in enumerate(traces) for at, x in enumerate(own)]
+    steps = pl.DataFrame(rows, ["problem_id", "sample", "step", column], orient="row")
+    if column == "given":
+        steps = steps.with_columns(reward=0.5)
+    steps = steps.with_columns(logit=(pl.col("reward") / (1 - pl.col("reward"))).log())
+    found = rewards_as_given(steps, aggregate)["reward"].to_list()
+    assert found == pytest.approx([PLAIN[aggregate](own) for own in traces])

@@ -90,7 +90,7 @@ def recorded_of(w):
     prm = study.prms[w.prm]
     if not prm.scores:
         return None
-    own = {"column": prm.scores, "scale": prm.scale, "uses_gold": prm.uses_gold, "version": 2}
+    own = {"column": prm.scores, "scale": prm.scale, "uses_gold": prm.uses_gold, "version": 3}
     if hasattr(w, "corpus"):
         return RecordedSpec(source=study.corpora[w.corpus].source, **own)
     policy = study.policies[w.policy]

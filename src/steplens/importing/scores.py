@@ -53,6 +53,8 @@ class Scores:
     steps: NDArray[np.int32]
     logits: NDArray[np.float64]
     rewards: NDArray[np.float64]
+    given: NDArray[np.float64]
+    """The numbers as the file has them."""
 
     def __str__(self) -> str:
         unit = "step" if self.per_step else "response"
@@ -171,6 +173,7 @@ class ScoreColumns:
             at[kept],
             logits,
             rewards,
+            values[kept],
         )
 
     def _add(self, place: str, steps: Sequence[int], slot: Slot) -> None:

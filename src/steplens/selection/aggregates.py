@@ -58,6 +58,22 @@ def aggregate_steps(
     return traces.agg(value=_VALUES[aggregate], rank=rank, **logarithm).sort(*by)
 
 
+def rewards_as_given(scores: pl.DataFrame, aggregate: Aggregate) -> pl.DataFrame:
+    """Return each scored sample's `reward` as an optimiser sees it, by `problem_id` and `sample`.
+
+    Recorded scores and training rewards may have any range, and keep their own numbers in the
+    column `given`. A sample without a score, or without a judge's verdict on a step, has no row.
+    """
+    by = ["problem_id", "sample"]
+    if "parsed" in scores.columns:
+        scores = scores.filter(pl.col("parsed").all().over(by))
+    if "given" not in scores.columns:
+        return aggregate_steps(scores, aggregate).select(*by, reward="value")
+    value = _REWARD.sort().product() if aggregate == "product" else _VALUES[aggregate]
+    steps = scores.with_columns(reward="given").sort("step", maintain_order=True)
+    return steps.group_by(by).agg(reward=value).sort(by)
+
+
 def is_per_response(scores: pl.DataFrame, by: Sequence[str] = ("problem_id", "sample")) -> bool:
     """Whether no trace has more than one score."""
     return scores.n_unique(by) == scores.height

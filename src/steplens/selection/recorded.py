@@ -33,7 +33,7 @@ class ImportedScores:
     """The keys of each import, and its position in the file as `record`."""
 
     def table(self, column: str, scale: Scale) -> tuple[Scores, pl.DataFrame]:
-        """How a column was read, and the keys, `step`, `logit` and `reward` of each scored step."""
+        """How a column was read, and each score's keys, `step`, `logit`, `reward` and `given`."""
         # From the whole file, so that a dataset's `limit` cannot change how the column is read.
         scores = self.columns.column(column, scale)
         steps = pl.DataFrame(
@@ -45,6 +45,7 @@ class ImportedScores:
             },
             {"record": pl.Int64, "step": pl.Int32, "logit": pl.Float32, "reward": pl.Float64},
         )
+        steps = steps.with_columns(given=scores.given)
         joined = self.imported.join(steps, "record", maintain_order="left_right")
         return scores, joined.drop("record")
 

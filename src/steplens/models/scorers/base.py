@@ -21,9 +21,14 @@ class StepScore:
     """0 for a scorer without a tokenizer."""
     parsed: bool = True
     """False where a judge gave no verdict. The logit is then 0."""
+    given: float | None = None
+    """A training reward's own number, of any range, which is also its logit. NaN where it gave
+    None; `parsed` is then False."""
 
     @property
     def reward(self) -> float:
+        if self.given is not None:
+            return self.given
         try:
             return 1 / (1 + math.exp(-self.logit))
         except OverflowError:
@@ -50,4 +55,8 @@ class ScoringError(InputError):
 
 class Scorer(Protocol):
     def score(self, solutions: Sequence[Solution]) -> list[list[StepScore]]:
-        """A score for each step. An outcome reward model gives one only, for the last step."""
+        """A score for each step. An outcome reward gives one only, for the last step.
+
+        A training reward finds the gold and the file's columns by the solution's problem, and is
+        shown the steps joined into one text.
+        """
