@@ -4,9 +4,11 @@ from types import SimpleNamespace
 
 import pytest
 import tiny
+import torch
 import typer
 from mock_api import chat
 from runner.small_study import write_study
+from safetensors.torch import load_file
 
 from steplens.cli.doctor import prms
 from steplens.cli.doctor import study as access
@@ -198,3 +200,18 @@ def test_a_served_policy_is_asked_for_what_the_study_needs(make_study, api):
     study = make_study(policies={"own": {"kind": "standard", "endpoint": api.endpoint}})
     failures = _texts(check_served(study, "own", callable_policy_spec(study, "own"), False), "FAIL")
     assert "set `kind: reasoning`" in failures and "continues_text: false" in failures
+
+
+@pytest.mark.parametrize("quick", [True, False])
+@pytest.mark.parametrize("name", ["model.safetensors", "pytorch_model.bin"])
+def test_weights_that_are_cut_short_fail(tmp_path, policy_folder, name, quick):
+    folder = shutil.copytree(policy_folder, tmp_path / "policy")
+    if name.endswith(".bin"):
+        torch.save(load_file(folder / "model.safetensors"), folder / name)
+        (folder / "model.safetensors").unlink()
+    checkpoint = Checkpoint(name=str(folder), allow_pickle=True)
+    assert not _texts(access.check_weights(checkpoint, quick), "FAIL")
+    whole = (folder / name).read_bytes()
+    for size in (len(whole) - 1, len(whole) // 2, 0):
+        (folder / name).write_bytes(whole[:size])
+        assert f"{name} is cut short" in _texts(access.check_weights(checkpoint, quick), "FAIL")

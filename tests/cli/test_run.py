@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from command_line import steplens
 
+from steplens.cli.options import StudyOptions
+
 ROOT = Path(__file__).parents[2]
 REFLECTION = str(ROOT / "studies/reflection.yaml")
 TESTBED = str(ROOT / "config.yaml")
@@ -98,3 +100,17 @@ def test_a_bare_run_mentions_a_study_that_it_does_not_run(tmp_path, monkeypatch,
     Path("mine.yaml").write_text("study: mine")
     assert steplens("run", "-n") is None
     assert "runs the testbed and not mine.yaml. For that: steplens run" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("command", ["plan", "doctor"])
+@pytest.mark.parametrize(
+    "words",
+    [
+        [REFLECTION, "--configfile", TESTBED],
+        [REFLECTION, f"--configfile={TESTBED}"],
+        ["--configfile", REFLECTION, TESTBED],
+    ],
+)
+def test_other_commands_keep_the_order_of_the_files_too(command, words, monkeypatch):
+    monkeypatch.setattr(StudyOptions, "load", lambda self: sys.exit([*map(str, self.files)]))
+    assert steplens(command, *words) == [REFLECTION, TESTBED]

@@ -101,3 +101,44 @@ def test_code_is_not_run_without_consent(load):
 def test_text_in_another_encoding_is_named_by_its_line(load):
     with pytest.raises(InputError, match=r"study.yaml:8: not UTF-8"):
         load(STUDY + "# café\n", "cp1252")
+
+
+_MENTIONED = """\
+study: demo
+datasets: {a: gsm8k, b: math500}
+policies:
+  one: {preset: smollm2-135m-instruct, datasets: [a, b]}
+  two: {preset: smollm2-135m-instruct, traces: {b: t.jsonl}}
+prms: {x: qwen2.5-math-prm-7b, y: qwen2.5-math-prm-7b}
+sae: {policies: [one, two], datasets: [a], load: {y: {3: folder}}}
+scaling: {prms: [x, y]}
+"""
+
+
+def _overridden(tmp_path, text):
+    (tmp_path / "study.yaml").write_text(_MENTIONED)
+    (tmp_path / "later.yaml").write_text(text)
+    return load_study([tmp_path / "study.yaml", tmp_path / "later.yaml"])
+
+
+def test_null_drops_an_entry_and_its_mentions(tmp_path, load):
+    study = _overridden(tmp_path, "policies: {one: null}\nprms:\n  y:\n")
+    assert ([*study.policies], study.sae.policies) == (["two"], ["two"])
+    assert ([*study.prms], study.scaling.prms, study.sae.load) == (["x"], ["x"], {})
+    study = _overridden(tmp_path, "datasets: {b: null}")
+    assert [*study.datasets] == study.policies["one"].datasets == ["a"]
+    assert not study.policies["two"].traces
+    # As `--config 'policies={one: null}'` gives it.
+    assert [*load(_MENTIONED, policies={"one": "null"}).policies] == ["two"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("policies: {onee: null}", "later.yaml:1: policies.onee: .* did you mean 'one'"),
+        ("datasets: {a: null}", "later.yaml:1: datasets.a: .* sae.datasets names no other"),
+    ],
+)
+def test_null_refuses_a_misspelt_name_and_one_that_is_needed(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        _overridden(tmp_path, text)

@@ -1,6 +1,7 @@
 """The options that several commands share: how to read a file, and how to name a PRM or a study."""
 
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -163,6 +164,10 @@ class StudyOptions:
         # Snakemake takes `--config a=1 b=2`, of which the parser here sees `b=2` as an argument.
         extra = [w for w in words or [] if overrides and re.match(r"[\w-]+=", w)]
         named = [*(files or []), *(Path(word) for word in words or [] if word not in extra)]
+        if files and len(named) > len(files):
+            # The parser does not say in which order arguments and options came.
+            typed = (Path(word.removeprefix("--configfile=")) for word in sys.argv)
+            named = [file for file in typed if file in named] or named
         return cls([*map(find_study, named)] or [default_study()], [*(overrides or []), *extra])
 
     def load(self) -> Study:

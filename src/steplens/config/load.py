@@ -1,7 +1,7 @@
 """From YAML files as people save them, and command-line overrides, to a validated `Study`."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, get_args
@@ -95,7 +95,14 @@ class _Dumper(yaml.SafeDumper):
         return super().represent_sequence(tag, sequence, flow_style=True)
 
 
-_PRESET_SECTIONS = ("datasets", "policies", "prms")
+# Each section of named entries, and the keys elsewhere in a study that list such names.
+_SECTIONS = {
+    "datasets": ("datasets", "exclude", "traces"),
+    "policies": ("policies", "recorded_in"),
+    "prms": ("prms", "load", "published_f1"),
+}
+# Snakemake's `--config` gives all that is nested as text.
+_NULLS = (None, "null", "None", "~")
 
 
 def load_study(
@@ -105,25 +112,7 @@ def load_study(
 
     Errors name a file and line, or the `origin` of the overrides.
     """
-    values: dict[str, Any] = {}
-    places: dict[Place, str] = {}
-    for file in files:
-        content, lines = read_yaml(file)
-        values = _merge(values, _spelt_out(content))
-        places |= {place: f"{file}:{line}" for place, line in lines.items()}
-    values = _merge(values, _spelt_out(overrides or {}))
-    places |= dict.fromkeys(_leaves(overrides or {}), origin)
-    places[()] = str(files[-1]) if files else origin
-
-    def locate(place: Place) -> str:
-        known = (place[:length] for length in range(len(place), -1, -1))
-        return next(places[start] for start in known if start in places)
-
-    for section in _PRESET_SECTIONS:
-        entries = values.get(section)
-        for name, entry in entries.items() if isinstance(entries, dict) else ():
-            where = f"{locate((section, name, 'preset'))}: {section}.{name}"
-            values[section][name] = _with_preset(section, entry, where)
+    values, locate = merged_values(files, overrides or {}, origin)
     try:
         return Study.model_validate(values)
     except ValidationError as error:
@@ -132,21 +121,80 @@ def load_study(
         raise InputError("\n".join(dict.fromkeys(messages))) from None
 
 
+def merged_values(
+    files: Sequence[Path], overrides: Mapping[str, Any], origin: str = "--config"
+) -> tuple[dict[str, Any], Callable[[Place], str]]:
+    """The study as one file without presets would state it, and a function that locates a key."""
+    values: dict[str, Any] = {}
+    places: dict[Place, str] = {(): str(files[-1]) if files else origin}
+
+    def locate(place: Place) -> str:
+        known = (place[:length] for length in range(len(place), -1, -1))
+        return next(places[start] for start in known if start in places)
+
+    for file in files:
+        content, lines = read_yaml(file)
+        places |= {place: f"{file}:{line}" for place, line in lines.items()}
+        values = _overridden(values, content, locate)
+    places |= dict.fromkeys(_leaves(overrides), origin)
+    values = _overridden(values, overrides, locate)
+    for section in _SECTIONS:
+        entries = values.get(section)
+        for name, entry in entries.items() if isinstance(entries, dict) else ():
+            where = f"{locate((section, name, 'preset'))}: {section}.{name}"
+            values[section][name] = _with_preset(section, entry, where)
+    return values, locate
+
+
 @cache
 def presets(section: str) -> dict[str, Any]:
     return read_yaml(Path(__file__).parent / "presets" / f"{section}.yaml")[0]
 
 
-def _spelt_out(values: Mapping[str, Any]) -> dict[str, Any]:
-    """`name: text` is short for `name: {preset: text}`."""
-    spelt = dict(values)
-    for section in _PRESET_SECTIONS:
-        if isinstance(entries := values.get(section), Mapping):
-            spelt[section] = {
+def _overridden(
+    values: dict[str, Any], update: Mapping[str, Any], locate: Callable[[Place], str]
+) -> dict[str, Any]:
+    """`name: text` is short for `name: {preset: text}`, and `name: null` drops the entry."""
+    update, dropped = dict(update), []
+    for section in _SECTIONS:
+        if isinstance(entries := update.get(section), Mapping):
+            dropped += [(section, name) for name, entry in entries.items() if entry in _NULLS]
+            update[section] = {
                 name: {"preset": entry} if isinstance(entry, str) else entry
                 for name, entry in entries.items()
+                if entry not in _NULLS
             }
-    return spelt
+    values = merge(values, update)
+    for section, name in dropped:
+        where = f"{locate((section, name))}: {section}.{name}"
+        if name not in values[section]:
+            raise InputError(
+                f"{where}: is empty, which drops it, but no earlier file has it; "
+                f"{suggest(name, values[section])}"
+            )
+        del values[section][name]
+    for section, name in dropped:
+        where = f"{locate((section, name))}: {section}.{name}"
+        for key in values:
+            _drop_mentions(values[key], name, _SECTIONS[section], where, key)
+    return values
+
+
+def _drop_mentions(values: Any, name: str, keys: Sequence[str], where: str, place: str) -> None:
+    for key, value in values.items() if isinstance(values, dict) else ():
+        if key in keys and isinstance(value, list) and name in map(str, value):
+            values[key] = [each for each in value if str(each) != name]
+        elif key in keys and isinstance(value, dict) and name in value:
+            del value[name]
+        else:
+            _drop_mentions(value, name, keys, where, f"{place}.{key}")
+            continue
+        # Left empty, these would mean all.
+        if not values[key] and key in (*_SECTIONS, "recorded_in"):
+            raise InputError(
+                f"{where}: cannot be dropped, since {place}.{key} names no other; "
+                f"name another there, or drop {place} too"
+            )
 
 
 def _with_preset(section: str, entry: Any, where: str) -> Any:
@@ -164,15 +212,15 @@ def _with_preset(section: str, entry: Any, where: str) -> Any:
         # Other weights may have another shape, and may have been trained with another separator.
         stale = ("model", "revision", "layers", "context", "parameters", "width", "separator")
         preset = {key: value for key, value in preset.items() if key not in stale}
-    return _merge(preset, own)
+    return merge(preset, own)
 
 
-def _merge(base: Mapping[str, Any], update: Mapping[str, Any]) -> dict[str, Any]:
+def merge(base: Mapping[str, Any], update: Mapping[str, Any]) -> dict[str, Any]:
     merged = dict(base)
     for key, value in update.items():
         if isinstance(value, Mapping):
             earlier = merged.get(key)
-            value = _merge(earlier if isinstance(earlier, Mapping) else {}, value)
+            value = merge(earlier if isinstance(earlier, Mapping) else {}, value)
         merged[key] = value
     return merged
 
@@ -209,7 +257,7 @@ def _keys_at(place: Place) -> list[str]:
         if getattr(annotation, "__origin__", None) is dict:
             next(parts, None)
         model = _model_in(annotation) or model
-    takes_preset = len(place) == 2 and place[0] in _PRESET_SECTIONS
+    takes_preset = len(place) == 2 and place[0] in _SECTIONS
     return [*model.model_fields, *(["preset"] if takes_preset else [])]
 
 

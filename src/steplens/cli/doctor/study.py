@@ -5,8 +5,10 @@ import shutil
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from zipfile import BadZipFile, ZipFile
 
 from huggingface_hub.constants import HF_HUB_CACHE
+from safetensors import SafetensorError, safe_open
 
 from steplens.api.checks import check_sandbox, check_study, needs_gold
 from steplens.cli.doctor.command import Finding, Status, untrained
@@ -111,8 +113,10 @@ def _after_weights(entry: Policy | Prm, quick: bool, rest: Iterable[Finding]) ->
 def check_weights(checkpoint: Checkpoint, quick: bool) -> Iterator[Finding]:
     pinned = pin(checkpoint)
     at = f" at commit {pinned.revision[:10]}" if pinned.revision else ""
+    if config := find_file(pinned, "config.json"):
+        _refuse_cut_weights(config.parent)
     if quick:
-        yield Finding("ok", f"{checkpoint.name} is there{at}; its weights were not looked for")
+        yield Finding("ok", f"{checkpoint.name} is there{at}; no weights were fetched")
         return
     safe = has_safetensors(pinned)
     index = find_file(pinned, "model.safetensors.index.json")
@@ -123,6 +127,24 @@ def check_weights(checkpoint: Checkpoint, quick: bool) -> Iterator[Finding]:
             return
     weights = "safetensors" if safe else ".bin"
     yield Finding("ok", f"{checkpoint.name} is there{at}, with {weights} weights")
+
+
+def _refuse_cut_weights(folder: Path) -> None:
+    """A header says how long its file must be, and a .bin file ends in its table of contents."""
+    files = sorted(folder.glob("*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
+    for file in files:
+        try:
+            if file.suffix == ".safetensors":
+                safe_open(file, framework="numpy")
+                continue
+            with file.open("rb") as stream:
+                # Before 1.6, torch wrote bare pickles, which start with this byte.
+                if stream.read(1) != b"\x80":
+                    ZipFile(stream)
+        except (SafetensorError, BadZipFile, OSError) as error:
+            raise InputError(
+                f"{file} is cut short or damaged ({error}); copy or download it again"
+            ) from None
 
 
 def check_machine(study: Study) -> Iterator[Finding]:
