@@ -60,9 +60,9 @@ wildcard_constraints:
 onstart:
     try:
         check_sandbox(study)
+        jobs.start()
     except InputError as error:
         raise WorkflowError(str(error)) from None
-    jobs.start()
 
 
 onsuccess:

@@ -82,7 +82,7 @@ def _side(name: str, *, in_rounds: bool) -> Side:
     prm = FunctionScorer(lambda _, steps: [random.Random(step).random() for step in steps])
     draws = [random_draw(rng, _PROMPT_TOKENS) for _ in range(_PROBLEMS)]
     room = (runtime.batch_size, runtime.cache_tokens)
-    width, cache_tokens = room if in_rounds else search_room(sampler, runtime, CANDIDATES)
+    width, cache_tokens = room if in_rounds else search_room(sampler, runtime)
     search = partial(
         guided_search,
         sampler,

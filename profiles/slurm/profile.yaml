@@ -6,6 +6,7 @@ local-cores: 2 # for the small jobs that run beside Snakemake
 
 default-resources:
   gpu_model: a100 # as `sinfo -o %G` spells it; remove it to take any GPU
+  # gpu_constraint: a100_80gb # where `a100` also names 40 GB cards; `sinfo -o %f` lists them
   max_runtime: 2880 # the longest job allowed, in minutes; a job that is cut off resumes
   # gpu_partition: gpu # for jobs with a GPU
   # slurm_partition: cpu # for the others

@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import families
 import huggingface_hub
@@ -172,20 +173,20 @@ def test_an_unknown_model_is_explained(hub_cache, checkpoint):
 def machine(policy_folder, monkeypatch):
     """Opens an engine on a pretended machine, and gives what vLLM would be started with."""
 
-    def launch(checkpoint, _tokenizer, runtime, cards, *, max_length, steerable, shares_gpu):
+    def launch(checkpoint, _tokenizer, runtime, cards, *, max_length, steerable, share):
         steering = "bias" if steerable else None
-        return vllm_launch.engine_options(
-            checkpoint, runtime, cards, steering, shares_gpu=shares_gpu
-        )
+        return vllm_launch.engine_options(checkpoint, runtime, cards, steering, share)
 
     policy = PolicySpec(checkpoint=at(policy_folder))
     codec = Codec.load(policy)
     monkeypatch.setattr(engines, "launch", launch)
-    monkeypatch.setattr(engines, "VllmEngine", lambda options, _codec: options)
+    monkeypatch.setattr(engines, "VllmEngine", lambda options, *_: options)
     monkeypatch.setattr(engines, "load_causal_lm", lambda each, _: load_causal_lm(each, CPU))
 
     def open_on(gpus, runtime, installed=True, **options):
         monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+        card = SimpleNamespace(total_memory=24e9)
+        monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: card)
         monkeypatch.setattr(engines, "vllm_installed", lambda: installed)
         return engines.open_engine(policy, codec, runtime, max_length=64, **options)
 
@@ -219,13 +220,15 @@ def test_what_vllm_cannot_do_is_refused_before_it_starts(machine, runtime, optio
         machine(1, runtime, **options)
 
 
-def test_on_a_gpu_vllm_keeps_its_graphs_and_leaves_room_for_a_prm(machine, monkeypatch):
+def test_on_a_gpu_vllm_keeps_its_graphs_and_leaves_room_for_a_prm(machine, monkeypatch, prm_folder):
     monkeypatch.setattr(torch.cuda, "is_available", None)  # It would start CUDA.
     alone = machine(2, Runtime(gpus=2, gpu_memory=0.8), steerable=True)
     assert (alone["tensor_parallel_size"], alone["gpu_memory_utilization"]) == (2, 0.8)
     assert (alone["enforce_eager"], alone["load_format"]) == (False, "safetensors")
-    shared = machine(2, Runtime(device="cuda:1", gpu_memory=0.8), shares_gpu=True)
-    assert (shared["device_ids"], shared["gpu_memory_utilization"]) == ([1], 0.4)
+    prm = PrmSpec(checkpoint=at(prm_folder))
+    shared = machine(2, Runtime(device="cuda:1", gpu_memory=0.8), prm=prm)
+    assert (shared["device_ids"], shared["max_num_seqs"]) == ([1], 128)
+    assert 0.79 < shared["gpu_memory_utilization"] < 0.8
 
 
 def test_the_prm_gets_the_gpu_after_the_policys(monkeypatch):

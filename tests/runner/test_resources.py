@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tomllib
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -14,6 +15,7 @@ from calling import Rules
 from packaging.requirements import Requirement
 from runner.small_study import ROOT, snakemake
 
+from steplens.runner.scheduling import Site
 from steplens.runner.workflow import _linked_package
 
 STUDY = """
@@ -81,6 +83,23 @@ def test_retries_grow_up_to_the_limit_of_the_cluster(folder):
     assert (grade["runtime"], grade["mem_mb"], grade["slurm_partition"]) == ("120", "12000", "slow")
     assert (search["runtime"], search["slurm_partition"]) == ("500", "fast"), "two go together"
     assert "gpu_model" not in search
+
+
+def test_a_gpu_type_with_a_hyphen_and_a_constraint_pass_the_plugins_checks():
+    from snakemake_executor_plugin_slurm.utils import set_gres_string
+    from snakemake_executor_plugin_slurm.validation import validate_slurm_extra
+
+    class Resources(dict):
+        __getattr__ = dict.get
+
+    site = Site("nvidia_a100-sxm4-80gb", None, None, None, "80gb", "zen", "--mail-type=FAIL")
+    job = SimpleNamespace(resources=Resources(site.gpu_request(2)))
+    validate_slurm_extra(job)
+    assert set_gres_string(job) == ""
+    assert job.resources.slurm_extra == "--mail-type=FAIL --gpus-per-node=nvidia_a100-sxm4-80gb:2"
+    assert job.resources.constraint == "80gb"
+    plain = {name: value for name, value in site.gpu_request(0).items() if value}
+    assert plain == {"constraint": "zen", "slurm_extra": "--mail-type=FAIL"}
 
 
 def test_a_workstation_schedules_by_its_gpus(folder, three_gpus, monkeypatch):

@@ -1,5 +1,7 @@
+import math
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 from types import SimpleNamespace
 
 import pytest
@@ -143,11 +145,25 @@ def test_searches_wait_while_the_caches_are_full(uneven, prm, monkeypatch):
     assert [trace.token_ids for trace in traces] == [trace.token_ids for trace in expected]
 
 
-def test_an_engine_with_a_cache_of_its_own_sets_the_room(sampler):
-    runtime = Runtime(batch_size=7, cache_tokens=900)
-    assert search_room(sampler, runtime, 5) == (7, 900)
-    for tokens, room in ((500, (51, 500)), (5000, (51, 900))):
-        assert search_room(SimpleNamespace(capacity=Capacity(256, tokens)), runtime, 5) == room
+def test_an_engine_with_a_cache_of_its_own_sets_the_room_but_not_the_width(sampler):
+    on_vllm = SimpleNamespace(capacity=Capacity(500_000))
+    assert search_room(sampler, Runtime()) == (32, 100_000)
+    assert search_room(on_vllm, Runtime()) == (32, math.inf)
+    for each in (sampler, on_vllm):
+        assert search_room(each, Runtime(batch_size=7, cache_tokens=900)) == (7, 900)
+
+
+@pytest.mark.parametrize("full", Capacity._fields)
+def test_searches_wait_while_either_models_cache_is_full(uneven, prm, monkeypatch, full):
+    limits, running = StepLimits(max_step_tokens=20, max_steps=3), []
+    expected = guided_search(uneven, prm, DRAWS, limits, 5, 2)
+    monkeypatch.setattr(uneven.engine, "capacity", Capacity(**{full: 1}))
+    watch_passes(monkeypatch, uneven.engine, running.extend)
+    traces = guided_search(uneven, prm, DRAWS, limits, 5, 2)
+    assert [trace.token_ids for trace in traces] == [trace.token_ids for trace in expected]
+    # After its first step, each runs to its end alone.
+    later = [key for key, _ in groupby(each.key for each in running if each.generated)]
+    assert len(later) == len(set(later)) > 1
 
 
 def test_no_two_candidates_of_a_search_share_a_seed(sampler, prm):

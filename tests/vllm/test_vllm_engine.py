@@ -198,6 +198,25 @@ def test_steps_end_where_those_of_transformers_do(request, family, boundary):
         assert completion.finish == ("step" if text.endswith("\n\n") else "length")
 
 
+def test_the_core_itself_stops_at_a_steps_end_and_only_in_a_step(qwen2, monkeypatch):
+    """On a GPU it would otherwise decode on, until this process has looked at the text."""
+    engine, reasons = VllmEngine(qwen2.vllm._server, qwen2.codec), []
+    boundary, banned = qwen2.codec.tokenizer.convert_tokens_to_ids(".ĊĊ"), qwen2.all_but(".ĊĊ")
+    core = engine._server.llm.llm_engine.engine_core
+    get_output = core.get_output
+
+    def watched():
+        batch = get_output()
+        reasons.extend(each.stop_reason for each in batch.outputs)
+        return batch
+
+    monkeypatch.setattr(core, "get_output", watched)
+    step = [Request([5, 6], [0], 9, one_step=True)]
+    assert engine.generate(step, GREEDY, banned) == engine.generate(step, GREEDY, banned)
+    assert reasons[-1] == boundary
+    assert engine.generate([Request([5, 6], [0], 3)], GREEDY, banned)[0][0].ids == [boundary] * 3
+
+
 def test_vllm_decodes_with_the_repaired_tokenizer(deepseek):
     ids = deepseek.codec.tokenizer.encode("So x is 5.\n\nWait", add_special_tokens=False)
     assert deepseek.vllm._server.llm.get_tokenizer().decode(ids) == "So x is 5.\n\nWait"
@@ -270,7 +289,7 @@ def test_a_request_joins_while_a_long_one_runs_on(qwen2):
             queue.append((later[-1], requests[later.pop()]))
     assert list(heard) == [1, 2, 3, 0]
     assert [heard[n] for n in range(4)] == qwen2.transformers.generate(requests, GREEDY, banned)
-    assert qwen2.vllm.capacity.sequences > 1 and qwen2.vllm.capacity.tokens > LENGTH
+    assert qwen2.vllm.capacity.tokens > LENGTH
 
 
 def test_lengths_are_checked_before_any_work(qwen2):

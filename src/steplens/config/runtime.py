@@ -25,11 +25,14 @@ class Runtime(Settings):
     preload: bool = True
     """Run all other jobs in workers too, which saves each about a second of imports."""
     batch_size: PositiveInt = 32
-    """Sequences per batch of the transformers engine. Running out of memory halves it."""
+    """Searches in flight, and sequences per batch of transformers, which halves it to fit."""
     batch_tokens: PositiveInt = 8192
     """Tokens per forward pass when a model reads finished text."""
-    cache_tokens: PositiveInt = 100_000
-    """Tokens of all searches in flight together, which bounds their key-value caches."""
+    cache_tokens: PositiveInt | None = None
+    """Tokens of all searches in flight together, which bounds their key-value caches.
+
+    By default as many as fit under vLLM, and otherwise 100,000.
+    """
     save_every: PositiveInt = 256
     """Traces that are finished between two saves. A search saves at least every two batches."""
     checkpoint_seconds: PositiveFloat = 600

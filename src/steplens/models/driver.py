@@ -1,5 +1,6 @@
 """The GPUs that the driver lists, and whether torch can use them. Listing imports no torch."""
 
+import math
 import os
 import re
 import subprocess
@@ -31,6 +32,13 @@ def has_bfloat16() -> bool:
         re.match(r"[1-7]\.", line)
         for line in _nvidia_smi("--query-gpu=compute_cap", "--format=csv,noheader")
     )
+
+
+@cache
+def largest_gpu_bytes() -> float:
+    """The memory of this machine's largest card, or infinity if the driver does not say."""
+    sizes = _nvidia_smi("--query-gpu=memory.total", "--format=csv,noheader,nounits")
+    return max((int(size) * 2**20 for size in sizes if size.isdecimal()), default=math.inf)
 
 
 def refuse_unusable_gpus(runtime: Runtime) -> None:

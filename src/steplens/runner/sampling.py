@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from steplens.config.models import CallablePolicySpec, PolicySpec, Sampling, ServedSpec
+from steplens.config.models import CallablePolicySpec, PolicySpec, PrmSpec, Sampling, ServedSpec
 from steplens.config.reflection import Positions
 from steplens.core.records import Split
 from steplens.core.storage import read_problems
@@ -48,13 +48,11 @@ def open_policy(
     max_tokens: int,
     seed: int,
     *,
-    shares_gpu: bool = False,
+    prm: PrmSpec | None = None,
 ) -> TracePolicy:
     """Any policy, for a stage that does not steer."""
     if not isinstance(policy, ServedSpec):
-        return open_sampler(
-            job, sample_requests, policy, sampling, max_tokens, seed, shares_gpu=shares_gpu
-        )
+        return open_sampler(job, sample_requests, policy, sampling, max_tokens, seed, prm=prm)
     from steplens.models.engines.served import ServedSampler
 
     job.provenance["policy"] = {"name": policy.endpoint.label, "revision": None}
@@ -73,7 +71,7 @@ def open_sampler(
     seed: int,
     *,
     positions: Positions | None = None,
-    shares_gpu: bool = False,
+    prm: PrmSpec | None = None,
 ) -> "Sampler":
     """`positions` are those at which the engine will be steered, if it will."""
     from steplens.models.codec import Codec
@@ -90,7 +88,7 @@ def open_sampler(
         max_length=max_length_for(codec, longest, max_tokens),
         steerable=positions is not None,
         positions=positions or "all",
-        shares_gpu=shares_gpu,
+        prm=prm,
     )
     job.provenance["policy"] = pin(policy.checkpoint).model_dump()
     job.provenance["engine"] = engine.ID

@@ -5,9 +5,10 @@ None of this is part of a call, so changing it reruns nothing.
 
 import json
 import os
+import shlex
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -23,7 +24,10 @@ from steplens.runner.gpus import gpus_needed, runs_model
 from steplens.runner.graph import Graph, Node
 from steplens.runner.stage import facts_of
 
-RESOURCES = ("gpu", "gpu_model", "nodes", "slurm_partition", "mem_mb", "runtime")
+RESOURCES = (
+    *("gpu", "gpu_model", "constraint", "slurm_extra"),
+    *("nodes", "slurm_partition", "mem_mb", "runtime"),
+)
 _GPU_MINUTES, _CPU_MINUTES = 4 * 60, 60
 # Beside the weights, which pass through main memory on their way to the GPU.
 _GPU_MEMORY_MB, _CPU_MEMORY_MB = 16_000, 8_000
@@ -42,6 +46,9 @@ class Site:
     gpu_partition: str | None
     slurm_partition: str | None
     max_runtime: int | None
+    gpu_constraint: str | None = None
+    constraint: str | None = None
+    slurm_extra: str | None = None
 
     @classmethod
     def of(cls, defaults: Mapping[str, Any]) -> Self:
@@ -49,9 +56,20 @@ class Site:
         limit = stated.get("max_runtime")
         if limit is not None and not limit.isdecimal():
             raise InputError(f"default-resources: max_runtime is {limit!r}; give whole minutes")
-        names = ("gpu_model", "gpu_partition", "slurm_partition")
-        model, gpu_partition, partition = (stated.get(name) for name in names)
-        return cls(model, gpu_partition, partition, int(limit) if limit else None)
+        known: dict[str, Any] = {field.name: stated.get(field.name) for field in fields(cls)}
+        return cls(**known | {"max_runtime": int(limit) if limit else None})
+
+    def gpu_request(self, gpus: int) -> dict[str, int | str | None]:
+        """The plugin refuses a `gpu_model` with a hyphen, so that is named in sbatch's words."""
+        # The plugin takes any `gpu_model` for a request of one GPU.
+        model, constraint = (self.gpu_model, self.gpu_constraint) if gpus else (None, None)
+        asked: dict[str, int | str | None] = {"gpu": gpus or None, "gpu_model": model}
+        if model and "-" in model:
+            option = shlex.quote(f"--gpus-per-node={model}:{gpus}")
+            extra = f"{self.slurm_extra} {option}" if self.slurm_extra else option
+            asked = {"gpu": None, "gpu_model": None, "slurm_extra": extra}
+        constraint = constraint or self.constraint
+        return {"constraint": constraint, "slurm_extra": self.slurm_extra} | asked
 
 
 def request(
@@ -72,9 +90,7 @@ def request(
         minutes = facts.minutes or _GPU_MINUTES
         memory = (facts.memory_mb or _GPU_MEMORY_MB) + weights
     return {
-        "gpu": gpus or None,
-        # The plugin takes any `gpu_model` for a request of one GPU.
-        "gpu_model": site.gpu_model if gpus else None,
+        **site.gpu_request(gpus),
         # SLURM may otherwise spread a job's GPUs over several nodes.
         "nodes": 1 if gpus else None,
         "slurm_partition": (site.gpu_partition if gpus else None) or site.slurm_partition,

@@ -30,6 +30,7 @@ from steplens.runner.freshness import Freshness
 from steplens.runner.gpus import gpus_needed, runs_model, shared_gpus
 from steplens.runner.graph import Graph, Node, fill
 from steplens.runner.manifest import locked
+from steplens.runner.memory import require_gpu_memory
 from steplens.runner.paths import LIST_CALLS, data_dir, root
 from steplens.runner.scheduling import (
     RESOURCES,
@@ -175,6 +176,11 @@ class Jobs:
         if self._is_run and self._workflow.local_exec:
             _allow_workers()
             lift_default_rate_limit(self._workflow)
+            if self._local_gpus:
+                due = [job for job in self._workflow.dag.needrun_jobs() if job.input.get("call")]
+                nodes = (self._node_of(job.wildcards, job.input) for job in due)
+                for node in filter(self._runs_model, nodes):
+                    require_gpu_memory(node.call.stage, node.call.arguments, self._runtime)
 
     def has_made(self, rule: str) -> bool:
         """Whether a run that has ended well needed this rule."""

@@ -15,6 +15,7 @@ from steplens.core.records import Candidate, Finish, Trace
 from steplens.core.stats.seeds import derive_seed
 from steplens.core.steps import bare_step
 from steplens.models.engines.policy import (
+    Capacity,
     Draft,
     Finished,
     SampleRequest,
@@ -25,6 +26,8 @@ from steplens.models.engines.policy import (
 )
 from steplens.models.scorers.base import Scorer, StepScore
 from steplens.models.scorers.prefixes import Prefix, score_next
+
+_CACHE_TOKENS = 100_000
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,8 @@ def guided_search(
     """One trace per draw. No search waits for another, and each that ends makes room for the next.
 
     Each of `beam` paths proposes `candidates` steps, and the best `beam` of them all go on.
-    At most `width` paths are in flight, and fewer once they hold more than `cache_tokens` together.
+    At most `width` paths are in flight, and fewer once they hold more than `cache_tokens` together,
+    or more than the policy's `capacity`.
 
     Without a PRM the steps are chosen at random. Candidates are independent draws, so that is
     the same as taking the first, and the others are not generated.
@@ -90,11 +94,13 @@ def guided_search(
     }
     traces = {unfinished.pop(s): _trace(s, sampler) for s in list(unfinished) if not s.beams}
     queue: deque[StepRequest] = deque()
+    capacity = sampler.capacity or Capacity()
+    room = Capacity(min(cache_tokens, capacity.tokens), capacity.prm_tokens)
     asked_by: dict[object, tuple[_Search, _Beam]] = {}
 
     def ask() -> None:
         first = list(islice(unfinished, max(1, width // beam)))
-        for search in _admit(first, cache_tokens, sampler):
+        for search in _admit(first, room, sampler):
             search.proposed = {}
             for at, each in enumerate(search.beams):
                 numbers = range(at * candidates, (at + 1) * candidates)
@@ -125,12 +131,10 @@ def guided_search(
     )
 
 
-def search_room(sampler: TracePolicy, runtime: Runtime, candidates: int) -> tuple[int, int]:
-    """The `width` and `cache_tokens` of a search. On vLLM, the cache sets the number in flight."""
-    if sampler.capacity is None:
-        return runtime.batch_size, runtime.cache_tokens
-    sequences, tokens = sampler.capacity
-    return max(1, sequences // candidates), min(tokens, runtime.cache_tokens)
+def search_room(sampler: TracePolicy, runtime: Runtime) -> tuple[int, float]:
+    """The `width` and `cache_tokens` of a search. An engine that knows its room needs no bound."""
+    default = math.inf if sampler.capacity else _CACHE_TOKENS
+    return runtime.batch_size, runtime.cache_tokens or default
 
 
 def _start(
@@ -144,10 +148,10 @@ def _new_beam(path: _Path, prm: Scorer | None) -> _Beam:
     return _Beam(path, Prefix(prm, path.draft.problem.text) if prm else None)
 
 
-def _admit(searches: Sequence[_Search], cache_tokens: float, sampler: TracePolicy) -> list[_Search]:
+def _admit(searches: Sequence[_Search], room: Capacity, sampler: TracePolicy) -> list[_Search]:
     """Those that may take their next step now. When the caches are full, the youngest wait."""
-    sizes = [_held_tokens(search) for search in searches]
-    fitting = max(1, sum(tokens <= cache_tokens for tokens in accumulate(sizes)))
+    sizes = [_share(search, room) for search in searches]
+    fitting = max(1, sum(share <= 1 for share in accumulate(sizes)))
     for search in searches[fitting:]:
         if search.cached and search.proposed is None:
             _release(search.beams, sampler)
@@ -156,14 +160,17 @@ def _admit(searches: Sequence[_Search], cache_tokens: float, sampler: TracePolic
     for search, size in zip(searches[:fitting], sizes, strict=False):
         if not search.cached:
             # A younger one may still be in its last step before it waits.
-            if held and held + size > cache_tokens:
+            if held and held + size > 1:
                 break
             search.cached, held = True, held + size
     return [search for search in searches if search.cached and search.proposed is None]
 
 
-def _held_tokens(search: _Search) -> int:
-    return sum(len(each.path.draft.prompt_ids) + each.path.draft.tokens for each in search.beams)
+def _share(search: _Search, room: Capacity) -> float:
+    """The larger of its shares of the two caches. A PRM holds only its window."""
+    written = sum(len(each.path.draft.prompt_ids) + each.path.draft.tokens for each in search.beams)
+    read = sum(len(b.prefix.cursor.ids) for b in search.beams if b.prefix and b.prefix.cursor)
+    return max(written / room.tokens, read / room.prm_tokens)
 
 
 def _release(beams: Iterable[_Beam], sampler: TracePolicy) -> None:

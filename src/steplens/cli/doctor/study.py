@@ -39,6 +39,7 @@ from steplens.models.hub import find_file, pin, read_config, read_json
 from steplens.models.loading import has_safetensors
 from steplens.models.tokenizer import token_texts
 from steplens.runner.gpus import shared_gpus
+from steplens.runner.memory import require_gpu_memory
 from steplens.runner.paths import data_dir, root
 from steplens.testbed.task import evaluation_problems
 
@@ -179,7 +180,13 @@ def _count_gpus(study: Study) -> Iterator[Finding]:
 
 def check_disk(study: Study, options: StudyOptions) -> Iterator[Finding]:
     check_study(study)
-    costs = costs_by_rule(study, list_jobs(options), Assumptions())
+    jobs = list_jobs(options)
+    costs = costs_by_rule(study, jobs, Assumptions())
+    try:
+        for job in jobs if shared_gpus(study.runtime) else ():
+            require_gpu_memory(job.stage, job.arguments, study.runtime)
+    except InputError as error:
+        yield Finding("warn", f"on this machine, {error}")
     yield Finding("ok", f"the workflow has {sum(cost.jobs for cost in costs.values())} jobs")
     results, cache = root(study).absolute(), Path(HF_HUB_CACHE)
     wanted = {results: max(0, sum(cost.disk for cost in costs.values()) - _bytes_in(results))}

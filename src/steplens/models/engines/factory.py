@@ -4,12 +4,13 @@ Nothing here takes GPU memory: vLLM measures free memory when it starts, in a pr
 """
 
 import logging
+import math
 from functools import partial
 from importlib.util import find_spec
 
 import torch
 
-from steplens.config.models import PolicySpec
+from steplens.config.models import PolicySpec, PrmSpec
 from steplens.config.reflection import Positions
 from steplens.config.runtime import Runtime
 from steplens.errors import InputError
@@ -22,8 +23,8 @@ from steplens.models.engines.vllm_engine import VllmEngine, require_all_position
 from steplens.models.engines.vllm_launch import launch
 from steplens.models.hub import pin
 from steplens.models.loading import load_causal_lm
+from steplens.models.memory import PROMPT_ROOM, divide, require_weights_fit
 
-_PROMPT_ROOM = 2048
 _log = logging.getLogger(__name__)
 
 
@@ -35,32 +36,40 @@ def open_engine(
     max_length: int,
     steerable: bool = False,
     positions: Positions = "all",
-    shares_gpu: bool = False,
+    prm: PrmSpec | None = None,
 ) -> Engine:
-    """`max_length` bounds prompt plus response; `shares_gpu` leaves room for a PRM.
+    """`max_length` bounds prompt plus response; `prm` is loaded later and needs room.
 
     `steerable` must be set if `steered` will be used, and `positions` is that of its vectors.
     """
     refuse_unusable_gpus(runtime)
     if not _uses_vllm(runtime, positions):
+        if _on_gpu(runtime):
+            cards = _cards(runtime, 1, "this job needs a GPU")
+            require_weights_fit(policy, prm, runtime, _card_bytes(cards))
         return TransformersEngine(load_causal_lm(policy.checkpoint, runtime), codec, runtime)
+    cards = _cards(runtime, runtime.gpus, f"runtime.gpus is {runtime.gpus}")
+    share, prm_tokens = runtime.gpu_memory, math.inf
+    if cards:
+        share, prm_tokens = divide(policy, prm, runtime, _card_bytes(cards), max_length)
     start = partial(
         launch,
         policy.checkpoint,
         codec.tokenizer,
         runtime,
-        _cards(runtime, runtime.gpus, f"runtime.gpus is {runtime.gpus}"),
+        cards,
         max_length=max_length,
         steerable=steerable,
-        shares_gpu=shares_gpu,
+        share=share,
     )
-    how = (pin(policy.checkpoint), runtime, max_length, steerable, shares_gpu)
-    return VllmEngine(model_cache.shared(policy.checkpoint.name, how, start, is_vllm=True), codec)
+    how = (pin(policy.checkpoint), runtime, max_length, steerable, share)
+    server = model_cache.shared(policy.checkpoint.name, how, start, is_vllm=True)
+    return VllmEngine(server, codec, prm_tokens)
 
 
 def max_length_for(codec: Codec, longest_prompt: int, max_tokens: int) -> int:
     """vLLM compiles the model for each `max_length`, so all shards should come to the same one."""
-    prompt = max(_PROMPT_ROOM, 1 << (longest_prompt - 1).bit_length())
+    prompt = max(PROMPT_ROOM, 1 << (longest_prompt - 1).bit_length())
     return min(codec.context, prompt + max_tokens)
 
 
@@ -102,6 +111,12 @@ def _uses_vllm(runtime: Runtime, positions: Positions) -> bool:
 def _on_gpu(runtime: Runtime) -> bool:
     # Unlike `is_available`, counting asks the driver's management library and starts nothing.
     return runtime.device not in ("cpu", "mps") and torch.cuda.device_count() > 0
+
+
+def _card_bytes(cards: list[int]) -> float:
+    """The memory of the smallest of these GPUs."""
+    sizes = (torch.cuda.get_device_properties(card).total_memory for card in cards)
+    return min(sizes, default=math.inf)
 
 
 def _cards(runtime: Runtime, count: int, reason: str) -> list[int]:

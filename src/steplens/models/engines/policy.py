@@ -1,5 +1,6 @@
 """What sampling and search need from a policy, with weights or served. This imports no torch."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Generator, Hashable, Sequence
 from dataclasses import dataclass, field, replace
@@ -56,10 +57,10 @@ Proposed = Generator[list[tuple[StepRequest, list[Step]]], None, None]
 
 
 class Capacity(NamedTuple):
-    """What an engine that manages its own batch and cache has room for."""
+    """The tokens that the searches in flight may keep in the policy's cache and in the PRM's."""
 
-    sequences: int
-    tokens: int
+    tokens: float = math.inf
+    prm_tokens: float = math.inf
 
 
 class TracePolicy(Protocol):

@@ -32,8 +32,8 @@ from steplens.models.tokenizer import encode_text
 _MAX_BANNED = 1024
 _MAX_TEMPERATURE = 2
 
-# The rest of the cache is for the candidates under way.
-_PREFIX_SHARE = 0.75
+# Each running candidate is left this many tokens of the cache, and all together at most a quarter.
+_CANDIDATE_TOKENS = 128
 
 # Of requests and cache salts. One server may outlive many engines, so none is used twice.
 _NUMBERS = count()
@@ -67,7 +67,7 @@ class _Row:
 class VllmEngine(Engine):
     ID = "VllmEngine"
 
-    def __init__(self, server: Server, codec: Codec) -> None:
+    def __init__(self, server: Server, codec: Codec, prm_tokens: float = math.inf) -> None:
         config = server.llm.llm_engine.vllm_config
         device, dtype = config.device_config.device_type, config.model_config.dtype
         self.arithmetic = f"{device} {dtype}".replace("torch.", "")
@@ -76,10 +76,14 @@ class VllmEngine(Engine):
             cache_config.kv_cache_size_tokens
             or cache_config.num_gpu_blocks * cache_config.block_size
         )
-        self.capacity = Capacity(config.scheduler_config.max_num_seqs, int(_PREFIX_SHARE * cached))
+        candidates = min(_CANDIDATE_TOKENS * config.scheduler_config.max_num_seqs, cached // 4)
+        self.capacity = Capacity(cached - candidates, prm_tokens)
         self._server = server
         self._codec = codec
         self._text_of = cache(lambda token: codec.tokenizer.decode([token]))
+        # On a GPU, vLLM's core runs on while we rank candidates, and knows stop ids but no stop
+        # strings. So each token that was seen to hold a whole separator becomes a stop id of steps.
+        self._step_ids: set[int] = set()
         # vLLM keys its cache by tokens alone, steered or not. Salted with this, keys never meet.
         self._epoch = next(_NUMBERS)
         self._steered = False
@@ -154,7 +158,9 @@ class VllmEngine(Engine):
 
         name = str(next(_NUMBERS))
         prompt = {"type": "token", "prompt_token_ids": ids, "cache_salt": f"epoch-{self._epoch}"}
-        parameters = SamplingParams(**settings, output_kind=RequestOutputKind.FINAL_ONLY)
+        parameters = SamplingParams(
+            **settings, output_kind=RequestOutputKind.FINAL_ONLY, skip_clone=True
+        )
         self._server.llm.llm_engine.add_request(name, prompt, parameters)
         return name
 
@@ -169,6 +175,7 @@ class VllmEngine(Engine):
         self, branch: _Branch, sampling: Sampling, banned: Sequence[int]
     ) -> dict[str, Any]:
         request = branch.request
+        stop_ids = self._codec.stop_ids | (self._step_ids if request.one_step else set())
         return {
             "temperature": sampling.temperature,
             "top_p": sampling.top_p,
@@ -178,7 +185,7 @@ class VllmEngine(Engine):
             "logit_bias": dict.fromkeys(banned, -math.inf) or None,
             # Only our stop ids count, not those that vLLM finds in the checkpoint.
             "ignore_eos": True,
-            "stop_token_ids": sorted(self._codec.stop_ids),
+            "stop_token_ids": sorted(stop_ids),
             "stop": [self._codec.style.separator] if request.one_step else None,
             "detokenize": request.one_step,
             "skip_special_tokens": False,
@@ -204,6 +211,8 @@ class VllmEngine(Engine):
             branch.finish = "eos"
         elif end is not None:
             branch.finish = "step"
+            if self._codec.style.separator in self._text_of(branch.ids[-1]):
+                self._step_ids.add(branch.ids[-1])
         elif len(branch.ids) >= branch.request.max_tokens:
             branch.finish = "length"
 

@@ -14,12 +14,14 @@ from steplens.config.runtime import Runtime
 from steplens.errors import InputError
 from steplens.models.hub import pin, read_config
 from steplens.models.loading import has_safetensors
+from steplens.models.memory import SEQUENCES_PER_SEARCH
 
 Method = Literal["bias", "hook"]
 
 # Their blocks end by adding `mlp.down_proj`'s output to the residual stream, as it is.
 _ENDS_IN_DOWN_PROJ = ("llama", "mistral", "qwen2", "qwen3")
 _CPU_CACHE_BYTES = 2**30
+_BATCH_TOKENS = 2048
 
 
 @dataclass(frozen=True)
@@ -43,13 +45,13 @@ def launch(
     *,
     max_length: int,
     steerable: bool,
-    shares_gpu: bool,
+    share: float,
 ) -> Server:
     """`cards` are the GPUs that the policy is sharded over; none means vLLM's CPU backend."""
     checkpoint = pin(checkpoint)
     config = read_config(checkpoint)
     steering = _steering_method(config) if steerable else None
-    options = engine_options(checkpoint, runtime, cards, steering, shares_gpu=shares_gpu)
+    options = engine_options(checkpoint, runtime, cards, steering, share)
     _set_environment(runtime, on_gpu=bool(cards))
 
     import vllm
@@ -76,7 +78,7 @@ def launch(
         raise InputError(
             f"{checkpoint.name}: vLLM did not start with {max_length} positions: {error}\n"
             "Its own messages are in the job's log. If memory was short, lower `max_tokens`, "
-            f"raise runtime.gpus{' or set runtime.prm_gpu' if shares_gpu else ''}; if it lacks "
+            "raise runtime.gpus or, for a search, set runtime.prm_gpu; if it lacks "
             "this architecture, use `runtime: {engine: transformers}`"
         ) from error
     return Server(llm, checkpoint.name, config, max_length, steering, folder)
@@ -87,11 +89,10 @@ def engine_options(
     runtime: Runtime,
     cards: Sequence[int],
     steering: Method | None,
-    *,
-    shares_gpu: bool,
+    share: float,
 ) -> dict[str, Any]:
     """Arguments of `vllm.LLM`."""
-    options = {
+    options: dict[str, Any] = {
         "model": checkpoint.name,
         "revision": checkpoint.revision,
         "trust_remote_code": False,
@@ -111,13 +112,19 @@ def engine_options(
             # On the CPU, a seeded request whose prompt is split over two batches crashes vLLM.
             "enable_chunked_prefill": False,
             "kv_cache_memory_bytes": _CPU_CACHE_BYTES,
+            # The smallest on the CPU. Each candidate reads its prefix's last partial block again.
+            "block_size": 32,
             "distributed_executor_backend": "uni" if runtime.gpus == 1 else "mp",
         }
+    if share < runtime.gpu_memory:
+        # Beside a PRM, its sampler and graphs take only the memory that `divide` has allowed.
+        options["max_num_seqs"] = SEQUENCES_PER_SEARCH * runtime.batch_size
+        options["max_num_batched_tokens"] = max(_BATCH_TOKENS, options["max_num_seqs"])
     return options | {
         "dtype": runtime.dtype,
         # Compiled code and CUDA graphs would skip a hook.
         "enforce_eager": steering == "hook",
-        "gpu_memory_utilization": runtime.gpu_memory / (2 if shares_gpu else 1),
+        "gpu_memory_utilization": share,
         "device_ids": list(cards) if cards[0] else None,
     }
 

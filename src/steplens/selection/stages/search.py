@@ -64,12 +64,11 @@ def write_searched(
 
     sample_requests, runtime = requested_samples(selection), job.runtime
     scorer = getattr(prm, "scorer", prm)  # A repair may stand around it.
-    both_are_loaded = isinstance(policy, PolicySpec) and isinstance(scorer, PrmSpec)
-    if both_are_loaded:
+    loaded = scorer if isinstance(policy, PolicySpec) and isinstance(scorer, PrmSpec) else None
+    if loaded:
         from steplens.models.engines.factory import prm_runtime
 
         runtime = prm_runtime(runtime)
-    shares_gpu = both_are_loaded and not runtime.prm_gpu
     steering: AbstractContextManager[None] = nullcontext()
     sampler: TracePolicy
     if vector:
@@ -82,14 +81,12 @@ def write_searched(
             max_tokens,
             seed,
             positions=vector.positions,
-            shares_gpu=shares_gpu,
+            prm=loaded,
         )
         steering = steered.engine.steered(vector)
     else:
-        sampler = open_policy(
-            job, sample_requests, policy, sampling, max_tokens, seed, shares_gpu=shares_gpu
-        )
-    width, cache_tokens = search_room(sampler, runtime, candidates if prm else 1)
+        sampler = open_policy(job, sample_requests, policy, sampling, max_tokens, seed, prm=loaded)
+    width, cache_tokens = search_room(sampler, runtime)
     search = partial(
         guided_search,
         sampler,
