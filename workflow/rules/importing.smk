@@ -56,6 +56,7 @@ use rule _job as import_traces with:
     params:
         source=lambda w: study.policies[w.policy].traces[w.dataset],
         style=lambda w: study.policies[w.policy].resolved_style,
+        rollouts=lambda w: study.policies[w.policy].rollouts,
 
 
 use rule _job as caveats with:

@@ -61,6 +61,9 @@ def check_sandbox(study: Study) -> None:
 def needs_gold(study: Study, dataset: str) -> bool:
     """Not merely whether there is a checker: adding one must not read the problems anew."""
     source = study.datasets[dataset].source
+    users = [name for name in study.policies if study.has_traces(name, dataset)]
+    if users and all(study.policies[name].rollouts for name in users):
+        return False
     return not (study.grading.function and source and lacks_golds(source, data_dir(study)))
 
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from steplens.config.base import Fraction, Name, Settings
 from steplens.config.testbed import ArithmeticCorpus, ArithmeticProblems
@@ -37,6 +37,8 @@ class Source(Settings):
     """The number of the first step or option, for labels and golds that are positions."""
     trust: bool = False
     """Go on with this reading although the file's own evidence speaks against it."""
+    step: NonNegativeInt | None = None
+    """The training step of a checkpoint's file, if neither a column nor its name gives it."""
     problems: "Source | None" = None
     """A second file that supplies the questions or golds which this one lacks."""
 

@@ -145,6 +145,9 @@ class Policy(_Model):
     """The datasets on which it is evaluated. By default all."""
     traces: dict[Name, Source] = Field(default_factory=dict)
     """Recorded traces by dataset, used in place of generation."""
+    rollouts: bool = False
+    """Whether those are the logs or checkpoints of one training run. They then need no golds, and
+    are only audited as training data: no accuracy or recipe is reported."""
     reader: Name | None = None
     """For a policy without weights: the policy whose activations stand in for its own."""
     direction_from: Name | None = None
@@ -154,6 +157,8 @@ class Policy(_Model):
     def _can_give_traces(self) -> Self:
         if not self.is_callable and not self.traces:
             raise ValueError("give a model, a preset, train, an endpoint or recorded traces")
+        if self.rollouts and self.is_callable:
+            raise ValueError("rollouts are recorded; give only `traces` beside it")
         if self.endpoint:
             if self.has_weights:
                 raise ValueError("give weights or an endpoint, not both")

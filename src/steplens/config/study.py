@@ -87,7 +87,7 @@ class Study(Settings):
         return sorted(
             name
             for name in entry.datasets or self.datasets
-            if self.datasets[name].evaluate and self.has_traces(policy, name)
+            if self.datasets[name].evaluate and self.has_traces(policy, name) and not entry.rollouts
         )
 
     def has_traces(self, policy: str, dataset: str) -> bool:
@@ -192,6 +192,17 @@ class Study(Settings):
         for name, values in self.report.published_f1.items():
             _require("report.published_f1", [name], self.prms, "PRM")
             _require(f"report.published_f1.{name}", values, self.corpora, "corpus")
+        return self
+
+    @model_validator(mode="after")
+    def _rollouts_have_a_reward(self) -> Self:
+        for name, policy in self.policies.items():
+            if policy.rollouts and not any(self.prms_of_traces(name, d) for d in policy.traces):
+                raise ValueError(
+                    f"policies.{name}: a training run needs its reward; name the column with "
+                    "--scores, or a scorer with --prm (in a study: `prms`). To audit one "
+                    "checkpoint alone, give its file or --where step=N"
+                )
         return self
 
     @model_validator(mode="after")

@@ -142,7 +142,8 @@ LAYOUTS = [
         ("solutions", "solution_gt", "extracted_answers"),
         _roles(response="solutions", gold="correct_answer"),
     ),
-    Layout("verl", ("input", "output", "score", "step"), _roles(model="step")),
+    Layout("verl", ("input", "output", "score", "step")),
+    Layout("TRL", ("step", "prompt", "completion", "advantage")),
     Layout(
         "evalchemy GPQA",
         ("incorrect_answer_1", "multiple_choice_string", "answer"),

@@ -45,6 +45,7 @@ _TIERS = {
     "options": ["options choices answer_choices answer_options endings multiple_choice_targets"],
     "correct": ["correct is_correct correctness"],
     "model": ["model model_name model_id model_version llm generator checkpoint"],
+    "step": ["step global_step training_step train_step trainer_step", "checkpoint ckpt"],
     "multiple_answers": ["multiple_answers is_multiple_answer"],
     "unit": ["unit units"],
     "abs_tol": ["abs_tol atol"],
@@ -70,7 +71,7 @@ _RANKS = {
     for role, tiers in _TIERS.items()
 }
 # A document's own `model` or `options` does not make it a row.
-_NO_SIGN = ("model", "options", "correct", "tokens")
+_NO_SIGN = ("model", "options", "correct", "tokens", "step")
 _KNOWN = {"messages", "text"}.union(
     *(ranks for role, ranks in _RANKS.items() if role not in _NO_SIGN)
 )

@@ -70,6 +70,8 @@ class Samples:
         self._reader = ResponseReader(
             table, style, need_question=need_question, need_gold=need_gold
         )
+        self.steps = self._reader.steps
+        """The training step of each response that has been read, by its place."""
         self._gold = None
         with suppress(InputError):  # The dataset has the golds, so these need not be clear.
             self._gold = table.column("gold") if need_gold else choose_gold(table)
@@ -101,6 +103,16 @@ class Samples:
         for _ in self._stream:
             pass
         return self._scores
+
+    def refuse_pooled_steps(self) -> None:
+        """Stop if the responses read so far are of several checkpoints."""
+        if len(steps := set(self.steps.values())) > 1:
+            name = self.report.columns.get("step", "step")
+            raise InputError(
+                f"{self.table.name}: holds {len(steps)} training steps, which are not one model. "
+                "Give the policy `rollouts: true` to follow the run, keep one step with "
+                f"`where: {{{name}: {max(steps)}}}`, or pool them with `columns: {{step: ''}}`"
+            )
 
     def problems(self, *, need_gold: bool = True) -> ReadDataset:
         """The file as a dataset of its own: its distinct problems that can be graded."""

@@ -35,6 +35,7 @@ from steplens.importing.cells import (
     listed_numbers,
     replies_in,
 )
+from steplens.importing.checkpoints import choose_step, step_in
 from steplens.importing.file import Row
 from steplens.importing.names import names_a_problem, normal, tier
 from steplens.importing.problems import problem_reader, question_of
@@ -110,6 +111,9 @@ class ResponseReader:
         choose_grades(table)
         # Counts are optional, so rival columns are no reason to stop.
         table.assign("tokens", next(iter(table.candidates("tokens")), None))
+        step = choose_step(table)
+        self.steps: dict[str, int] = {}
+        """The training step of each response, by its place, if the file has any."""
         self._echoes = self._begins_with_questions()
         responses = (before_end_token(response)[0] for _, response in self._look_ahead())
         self._opened = style.thinking == "tags" and prompt_opened(responses, style)
@@ -119,7 +123,7 @@ class ResponseReader:
             )
         self._samples: Counter[str] = Counter()
         self._models: dict[Column, set[str]] = {
-            key: set() for key in _model_columns(table, response)
+            key: set() for key in _model_columns(table, response) if key != step
         }
         self._filter: object = None
         self._single_steps = 0
@@ -136,6 +140,11 @@ class ResponseReader:
                     f"({', '.join(sorted(models)[:5])}); to keep one, use --where "
                     f"{shlex.quote(f'{name}={first}')} (in a study: `where: {{{name}: {first!r}}}`)"
                 )
+        if len(steps := set(self.steps.values())) > 1:
+            self._table.report.notes.append(
+                f"{len(steps)} checkpoints, from step {min(steps)} to step {max(steps)}: an audit "
+                "follows them as one run, and never pools them"
+            )
         if 2 * self._single_steps > self._samples.total():
             caveats.append(
                 f"{self._single_steps} of {self._samples.total()} responses have several lines but "
@@ -157,6 +166,7 @@ class ResponseReader:
                 )
         samples = list(samples_of(self._table, row, self._style.separator))
         question = question_of(self._table, row)
+        step = self._step(row)
         cells: dict[Column, list[Any]] = {}
         for position, sample in enumerate(samples):
             try:
@@ -164,7 +174,16 @@ class ResponseReader:
             except RowError as error:
                 self._table.report.reject(sample.place, error)
                 continue
+            if step is not None:
+                self.steps[sample.place] = step
             yield Response(sample.place, problem, trace), Slot(row, position, len(samples), cells)
+
+    def _step(self, row: Row) -> int | None:
+        if not self._table.column("step"):
+            return None
+        if (step := step_in(cell := self._table.cell(row, "step"))) is None:
+            raise RowError(f"the step {str(cell)[:40]!r} is no number, nor a name like step-200")
+        return step
 
     def _trace(self, problem: Problem, question: str, sample: Sample, row: Row) -> Trace:
         report = self._table.report

@@ -11,7 +11,7 @@ from steplens.config.models import Style
 from steplens.core.records import Trace
 from steplens.core.storage import read_problems, read_provenance, write_traces
 from steplens.importing.report import ImportReport
-from steplens.importing.samples import read_samples
+from steplens.importing.samples import Samples, read_samples
 from steplens.runner.costs import TOKEN_BYTES, Cost, Estimator, PlannedJob
 from steplens.runner.job import Job
 from steplens.runner.stage import Stage
@@ -26,18 +26,18 @@ def _cost(plan: Estimator, job: PlannedJob) -> Cost:
 STAGE = Stage(id="data.import_traces", version=2, recheck=True, cost=_cost)
 
 
-def run(job: Job, *, source: Source, style: Style, problems: Path) -> None:
+def run(job: Job, *, source: Source, style: Style, problems: Path, rollouts: bool = False) -> None:
     report = ImportReport()
-    write_traces(job.output, _matched(job, source, style, problems, report), job.provenance)
+    samples = read_samples(source, style, job.data_dir)
+    write_traces(job.output, _matched(job, samples, problems, report), job.provenance)
+    if not rollouts:
+        samples.refuse_pooled_steps()
     print(report.summary())
     schema = {"place": pl.String, "reason": pl.String}
     job.write_table(pl.DataFrame(list(map(tuple, report.unusable)), schema, orient="row"), 1)
 
 
-def _matched(
-    job: Job, source: Source, style: Style, problems: Path, report: ImportReport
-) -> Iterator[Trace]:
-    samples = read_samples(source, style, job.data_dir)
+def _matched(job: Job, samples: Samples, problems: Path, report: ImportReport) -> Iterator[Trace]:
     origin = read_provenance(problems, "problems").get("import", {}).get("origin", {})
     for _, _, trace in samples.matched(read_problems(problems), origin, report):
         # Counts have a stage of their own, so that finding one reruns nothing that reads traces.
