@@ -3,9 +3,10 @@ import sys
 
 import pytest
 
+from steplens.cli.amounts import size, tokens
 from steplens.cli.estimates import costs_by_rule, list_jobs, sweep_warnings
 from steplens.cli.options import StudyOptions
-from steplens.cli.plan import plan, size, tokens
+from steplens.cli.plan import plan
 from steplens.config.assumptions import Assumptions
 from steplens.errors import InputError
 from steplens.runner.stage import facts_of

@@ -24,6 +24,7 @@ from steplens.models.scorers.repairs import read_repair
 from steplens.reflection.direction import Directions
 from steplens.runner.manifest import read_manifest
 from steplens.runner.records import Record
+from steplens.runner.usage import Usage
 
 EVERY_VERSION = [(kind, n) for kind, latest in VERSIONS.items() for n in range(1, latest + 1)]
 STATE = torch.tensor([[1.0, 2.0]])
@@ -68,6 +69,7 @@ CASES = {
     "direction": (lambda path: plain(Directions.load(path)), plain(Directions(known.STATES[0]))),
     "sae": (lambda path: plain(load_sae(path)), plain(known.SAE)),
     "checkpoint": (open_checkpoint, (known.LOSSES, [0.5, 0.5])),
+    "usage": (Usage.read, known.USAGE),
     "record": (Record.load, known.RECORD),
     "call": (lambda path: check_stamp(path, "call", path.read_bytes()), known.PROVENANCE),
     "dependency": (

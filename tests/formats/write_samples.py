@@ -24,12 +24,14 @@ from steplens.models.scorers.repairs import Repair, write_repair
 from steplens.models.training.trainer import Trainer
 from steplens.reflection.direction import Directions
 from steplens.runner.records import Record
+from steplens.runner.usage import Lengths, PlannedJob, Seconds, Usage
 
 SAMPLES = Path(__file__).with_name("samples")
 SUFFIXES = dict.fromkeys(["problems", "traces", "solutions", "table"], ".parquet") | {
     "activations": ".h5",
     "record": ".json",
     "call": ".json",
+    "usage": ".json",
     "dependency": ".json",
     "manifest": ".json",
     "findings": ".json",
@@ -69,6 +71,8 @@ ABLATION = Ablation(
 )
 REPAIR = Repair(True, ("ablation-0.safetensors",), ("tuned-0.safetensors",), "A note.")
 RECORD = Record("0123456789abcdef", "1", {"in.parquet": "12"}, {"out.parquet": "34"}, 1.5, "group")
+_JOB = PlannedJob("sample", {"seed": 7}, ["in.parquet"], ["out.parquet"], "rule", {"policy": "p"})
+USAGE = Usage(_JOB, "root", Seconds(3, 2), Seconds(2, 1), lengths=Lengths(2, 10, 52, 3, 8, 1))
 LOSSES = [[2.5, 0.75]]
 UNGRADED = Caveat("Two are ungraded.", "Grade them.", 2, {"policy": "p"}, (-0.25, 0.5))
 FINDINGS = [Finding("trust", "helps", "β helps.", (), [Evidence("By 3.", [UNGRADED], "Gain")])]
@@ -120,6 +124,8 @@ def write(kind, path):
             write_repair(path, REPAIR, PROVENANCE)
         case "findings":
             write_findings(path, FINDINGS)
+        case "usage":
+            path.write_text(USAGE.as_json(), encoding="utf-8")
         case "record":
             RECORD.write(path)
         case "call" | "dependency" | "manifest":

@@ -75,18 +75,7 @@ def list_jobs(options: StudyOptions) -> list[PlannedJob]:
             printed = (done.stdout + done.stderr)[-2000:].strip()
             raise InputError(f"the workflow's dry run failed:\n{printed}")
         files = map(CallFile.model_validate_json, Path(listing.name).read_bytes().splitlines())
-        return [
-            PlannedJob(
-                rule=file.rule,
-                stage=file.call.stage,
-                arguments=file.call.arguments,
-                inputs=file.call.inputs,
-                outputs=file.outputs,
-                priority=file.priority,
-                wildcards=file.wildcards,
-            )
-            for file in files
-        ]
+        return [file.planned for file in files]
 
 
 def costs_by_rule(

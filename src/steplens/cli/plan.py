@@ -1,11 +1,11 @@
 """`steplens plan`: what a study will cost, before anything is spent."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from steplens.cli.amounts import hours, size, table_lines, tokens
 from steplens.cli.options import ConfigFiles, Files, Overrides, StudyOptions
 from steplens.config.assumptions import Assumptions, MeasuredRates
 
@@ -54,7 +54,7 @@ def plan(
         [stage, str(c.jobs), tokens(c.written), tokens(c.read), size(c.disk), hours(c.gpu_hours)]
         for stage, c in costs.items()
     ]
-    _print_table([header, *rows])
+    print(*table_lines([header, *rows]), sep="\n")
     print(
         f"\nModel loads: {local_loads(loaded, jobs)}\nThat is for one job at a time; jobs side by "
         f"side each need a copy. With the SLURM profile: {cluster_loads(loaded, jobs)}."
@@ -83,28 +83,3 @@ def _print_assumptions(assumed: Assumptions, measured: MeasuredRates | None) -> 
         print(f"Measured on: {measured.device}, with the transformers engine and random weights.")
         if measured.shrunk:
             print("The models were shrunk, so these rates say little about real ones.")
-
-
-def _print_table(rows: Sequence[Sequence[str]]) -> None:
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    for name, *cells in rows:
-        print("  ".join([name.ljust(first), *map(str.rjust, cells, widths)]))
-
-
-def size(count: float) -> str:
-    return _scaled(count, [" B", " kB", " MB", " GB", " TB"])
-
-
-def tokens(count: float) -> str:
-    return _scaled(count, ["", "k", "M", "B", "T"]) if count else "-"
-
-
-def hours(count: float) -> str:
-    return f"{count:,.{0 if count >= 10 else 1}f}" if count else "-"
-
-
-def _scaled(count: float, units: Sequence[str]) -> str:
-    """Two digits, since more would claim a precision that is not there."""
-    rounded = float(f"{count:.2g}")
-    power = max((p for p in range(len(units)) if rounded >= 1000**p), default=0)
-    return f"{rounded / 1000**power:g}{units[power]}"

@@ -26,6 +26,7 @@ VERSIONS = {
     "dependency": 1,
     "manifest": 1,
     "findings": 1,
+    "usage": 1,
 }
 
 

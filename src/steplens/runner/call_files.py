@@ -12,6 +12,7 @@ from steplens.runner.adoption import modified_at
 from steplens.runner.calls import Call, walk
 from steplens.runner.digests import digest
 from steplens.runner.job import partial_name
+from steplens.runner.usage import PlannedJob
 
 _FOLDER = Path(".snakemake", "steplens", "calls")
 
@@ -52,6 +53,19 @@ class CallFile(BaseModel):
         name = digest([self.call.id, self.outputs, self.made_by, self.group])
         # Snakemake lists a folder once, and takes a file written there later for missing.
         return _FOLDER / f"{self.rule}-{name}" / "call.json"
+
+    @property
+    def planned(self) -> PlannedJob:
+        call = self.call
+        return PlannedJob(
+            call.stage,
+            call.arguments,
+            call.inputs,
+            self.outputs,
+            self.rule,
+            self.wildcards,
+            self.priority,
+        )
 
     @property
     def runs_function(self) -> bool:

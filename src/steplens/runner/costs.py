@@ -9,6 +9,7 @@ from steplens.config.assumptions import Assumptions
 from steplens.config.study import Study
 from steplens.runner.gpus import has_weights
 from steplens.runner.stage import facts_of
+from steplens.runner.usage import PlannedJob as PlannedJob
 
 FLOAT_BYTES, HALF_BYTES = 4, 2
 # Compressed: a token's id and text, and the text of a candidate that was not chosen.
@@ -16,18 +17,6 @@ TOKEN_BYTES, CANDIDATE_BYTES = 3.0, 1.2
 _REFERENCE_PARAMETERS = 7e9
 # Below this size, attention and scheduling limit the rate of writing, not the weights.
 _FASTEST_PARAMETERS = 2e9
-
-
-@dataclass(frozen=True)
-class PlannedJob:
-    stage: str
-    arguments: dict[str, Any]
-    """As JSON. An optional one that is None may be absent."""
-    inputs: list[str]
-    outputs: list[str]
-    rule: str
-    priority: int
-    wildcards: Mapping[str, str]
 
 
 @dataclass(frozen=True)

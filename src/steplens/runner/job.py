@@ -19,6 +19,7 @@ from steplens.config.runtime import Runtime
 from steplens.core.storage import read_table, write_table
 from steplens.errors import InputError
 from steplens.runner.digests import digest
+from steplens.runner.usage import Meter, Seconds
 
 _SECONDS_BETWEEN_LINES = 30
 # The rules' shell command leaves Snakemake's own stderr open under this descriptor.
@@ -37,9 +38,20 @@ class _Lines:
         sys.stderr.flush()
 
 
-def progress_bar(label: str, items: Iterable[Any] | None, total: int | None, unit: str) -> tqdm:
+class _Bar(tqdm):
+    marks: list[Seconds] | None = None
+    """Gets the time at which the bar ends."""
+
+    def close(self) -> None:
+        if self.marks is not None:
+            self.marks.append(Seconds.now())
+            self.marks = None
+        super().close()
+
+
+def progress_bar(label: str, items: Iterable[Any] | None, total: int | None, unit: str) -> _Bar:
     """Work that ends within half a minute prints nothing."""
-    return tqdm(
+    return _Bar(
         items,
         label,
         total,
@@ -75,6 +87,7 @@ class Job:
     """Which function or served model stands behind an argument. Caches are keyed by these."""
     check_servers: Callable[[], None] | None = None
     """Raises if a server has come back with another model."""
+    meter: Meter = field(default_factory=Meter)
 
     @property
     def output(self) -> Path:
@@ -82,13 +95,18 @@ class Job:
 
     def scratch_of(self, result: Path) -> Path:
         """Like `scratch`, for progress on one result that a job with other outputs can take up."""
-        return scratch_folder(result, self.scratch_keys or [self.scratch.name])
+        folder = scratch_folder(result, self.scratch_keys or [self.scratch.name])
+        self.meter.is_whole &= not any(folder.iterdir())
+        return folder
 
     def write_table(self, table: pl.DataFrame, index: int = 0) -> None:
         write_table(self.outputs[index], table, self.provenance)
 
     def progress(self, items: Iterable[_T] | None, total: int | None, unit: str) -> tqdm:
-        return progress_bar(self.label, items, total, unit)
+        bar = progress_bar(self.label, items, total, unit)
+        bar.marks = self.meter.marks
+        bar.marks.append(Seconds.now())
+        return bar
 
     def shared_table(
         self, key: object, compute: Callable[[], pl.DataFrame], folder: Path | None = None

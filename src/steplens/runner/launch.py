@@ -58,6 +58,7 @@ from steplens.runner.job import (
 )
 from steplens.runner.records import Record, machine, record_file, relative
 from steplens.runner.stage import facts_of, run_of
+from steplens.runner.usage import Meter
 from steplens.runner.versions import version_of
 
 _POLL_SECONDS = 2
@@ -117,6 +118,8 @@ def run_job(file: CallFile) -> None:
         )
     outputs, record = [*map(Path, file.outputs)], record_file(root, file.outputs[0])
     temporaries = [partial_name(output) for output in outputs]
+    provenance: dict[str, Any] = {}
+    meter = Meter()
     with claimed(record, outputs) as check_claim:
         try:
             inputs = _verified_inputs(file)
@@ -130,7 +133,7 @@ def run_job(file: CallFile) -> None:
                     else {}
                 )
             else:
-                dependencies = _run_stage(file, temporaries, inputs)
+                dependencies = _run_stage(file, temporaries, inputs, provenance, meter)
                 _refuse_changes(file, inputs)
             for temporary in temporaries:
                 flush(temporary)
@@ -148,15 +151,27 @@ def run_job(file: CallFile) -> None:
                 remove(temporary)
     for output in outputs:
         remove(resume_folder(output))
+    if file.benchmark and provenance:
+        # A finished job must not fail for want of its measurements.
+        with suppress(Exception):
+            is_model = runs_model(facts_of(call.stage), call.arguments)
+            usage = meter.usage(file.planned, provenance, runs_model=is_model)
+            Path(file.benchmark).with_suffix(".json").write_text(usage.as_json(), encoding="utf-8")
 
 
-def _run_stage(file: CallFile, outputs: list[Path], inputs: dict[str, str]) -> dict[str, str]:
+def _run_stage(
+    file: CallFile,
+    outputs: list[Path],
+    inputs: dict[str, str],
+    provenance: dict[str, Any],
+    meter: Meter,
+) -> dict[str, str]:
     """Returns the values of its dependencies, which were the same from its start to its end."""
     call, runtime, facts = file.call, file.runtime, facts_of(file.call.stage)
     is_model = runs_model(facts, call.arguments)
     pins, dependencies = Pins(call.root), dependencies_of(call, runtime, file.data_dir)
     values = check_in_job(pins, dependencies) | ({DEVICE: device_of(runtime)} if is_model else {})
-    provenance = asdict(call) | {
+    provenance |= asdict(call) | {
         "code": file.code,
         "input_digests": inputs,
         "dependencies": values,
@@ -180,7 +195,9 @@ def _run_stage(file: CallFile, outputs: list[Path], inputs: dict[str, str]) -> d
         scratch_keys=keys,
         ids=ids_of(dependencies, values),
         check_servers=check_servers,
+        meter=meter,
     )
+    meter.is_whole = not any(job.scratch.iterdir())
     if is_model:
         hold_gpus(gpus_needed(facts, call.arguments, runtime), runtime)
         keep_kernels_on_the_node()

@@ -4,7 +4,6 @@ import json
 import platform
 import re
 import subprocess
-import sys
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import cache
@@ -16,6 +15,7 @@ from steplens.core.formats import STAMP_KEY, NewerFormat, check_stamp, stamp
 from steplens.errors import InputError
 from steplens.runner.code import PACKAGE
 from steplens.runner.job import partial_name
+from steplens.runner.usage import started_cuda
 
 
 @dataclass(frozen=True)
@@ -101,8 +101,7 @@ def _stamp(output: Path) -> Any:
 
 def machine() -> dict[str, str]:
     found = {"Python": platform.python_version(), "processor": _processor(), "commit": _commit()}
-    cuda = getattr(sys.modules.get("torch"), "cuda", None)
-    if cuda and cuda.is_initialized():
+    if cuda := started_cuda():
         found["GPU"] = cuda.get_device_name()
     return {name: value for name, value in found.items() if value}
 

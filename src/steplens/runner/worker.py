@@ -8,7 +8,6 @@ import fcntl
 import gc
 import json
 import os
-import resource
 import select
 import signal
 import socket
@@ -25,9 +24,10 @@ from steplens.runner.__main__ import main
 from steplens.runner.call_files import CallFile
 from steplens.runner.code import files_state
 from steplens.runner.dispatch import FAILED, FOLDER, PID_DIGITS, RESTART, STREAMS, SUCCEEDED, USAGE
+from steplens.runner.usage import Seconds, peak_memory
 
 _IDLE_SECONDS, _POLL_SECONDS, _EXIT_SECONDS = 300, 0.2, 60
-_MOST_MEGABYTES = 1024
+_MOST_BYTES = 2**30
 
 
 def _serve(listener: socket.socket) -> None:
@@ -68,7 +68,7 @@ def _take(connection: socket.socket, code: str) -> bool:
     answer = _run(file) if files_state() == code else RESTART
     is_done.set()
     connection.sendall(answer)
-    is_large = file.models is None and _peak_megabytes() > _MOST_MEGABYTES
+    is_large = file.models is None and peak_memory() > _MOST_BYTES
     if answer != SUCCEEDED or is_large or file.runs_function:
         # Left open, so that the job's command ends only when this process has.
         os.dup(connection.fileno())
@@ -82,7 +82,7 @@ def _take(connection: socket.socket, code: str) -> bool:
 
 
 def _run(file: CallFile) -> bytes:
-    started, answer = _cpu_seconds(), FAILED
+    started, answer = Seconds.now(), FAILED
     # On Linux this resets the peak of memory, so that it is this job's.
     with suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")
@@ -104,24 +104,13 @@ def _run(file: CallFile) -> bytes:
     except BaseException:
         traceback.print_exc()
     else:
-        seconds, megabytes = _cpu_seconds() - started, _peak_megabytes()
+        seconds, megabytes = Seconds.now().since(started).cpu, peak_memory() >> 20
         print(f"CPU {seconds:.1f} s, its worker's peak memory {megabytes} MiB")
         with suppress(OSError), Path(os.environ[FOLDER], USAGE).open("a") as usage:
             usage.write(f"{json.dumps([file.benchmark, seconds, megabytes])}\n")
     sys.stdout.flush()
     sys.stderr.flush()
     return answer
-
-
-def _cpu_seconds() -> float:
-    """With those of child processes that have ended, such as the grader's."""
-    times = os.times()
-    return times.user + times.system + times.children_user + times.children_system
-
-
-def _peak_megabytes() -> int:
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak >> (20 if sys.platform == "darwin" else 10)
 
 
 def _die_with(connection: socket.socket, is_done: threading.Event) -> None:

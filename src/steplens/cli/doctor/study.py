@@ -11,12 +11,12 @@ from huggingface_hub.constants import HF_HUB_CACHE
 from safetensors import SafetensorError, safe_open
 
 from steplens.api.checks import check_sandbox, check_study, needs_gold
+from steplens.cli.amounts import size
 from steplens.cli.doctor.command import Finding, Status, untrained
 from steplens.cli.doctor.endpoints import check_served
 from steplens.cli.doctor.prms import check_prm
 from steplens.cli.estimates import costs_by_rule, hub_models, list_jobs
 from steplens.cli.options import StudyOptions
-from steplens.cli.plan import size
 from steplens.config.assumptions import Assumptions
 from steplens.config.data import Source
 from steplens.config.models import Checkpoint, Policy, Prm, ServedSpec, Style
