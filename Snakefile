@@ -12,6 +12,7 @@ from snakemake.utils import min_version
 from steplens.api.checks import check_sandbox, check_study
 from steplens.errors import InputError
 from steplens.models.scorers.recorded_scoring import with_recorded_scoring
+from steplens.report.partial import write_partial
 from steplens.runner.answers import print_answers
 from steplens.runner.workflow import Jobs, read_study
 from steplens.terminal import escape_output
@@ -65,7 +66,12 @@ onstart:
         raise WorkflowError(str(error)) from None
 
 
+onerror:
+    write_partial(study, jobs.graph, jobs.tables, jobs.failures())
+
+
 onsuccess:
+    jobs.remove_partial()
     if jobs.has_made("report"):
         print_answers(study)
 

@@ -26,19 +26,20 @@ latency-wait: 60 # for network file systems
 
 # Jobs that are submitted together. Those of one model take turns in a worker, which loads it once.
 # A group that fails is repeated whole, so these are the jobs whose finished work is kept.
+# It waits for all its inputs, so none mixes models: one that fails would hold up the others.
 groups:
   generate: "generate-{policy}-{shard}"
   search: "search-{policy}-{prm}-{shard}"
   steer: "steer-{policy}-{shard}"
   steer_trial: "steer_trial-{policy}"
   read_contrast: "read_contrast-{policy}" # repeated whole, but short
-  grade: grade
-  grade_search: grade_search
-  grade_steered: grade_steered
-  grade_scaled: grade_scaled
-  grade_search_steered: grade_search_steered
-  repair_grade: repair_grade
-  probe: probe
+  grade: "grade-{policy}"
+  grade_search: "grade_search-{policy}-{prm}"
+  grade_steered: "grade_steered-{policy}"
+  grade_scaled: "grade_scaled-{policy}-{prm}"
+  grade_search_steered: "grade_search_steered-{policy}-{prm}"
+  repair_grade: "repair_grade-{policy}-{prm}"
+  probe: "probe-{policy}-{prm}"
 # How many at a time. Fewer spread a study over more GPUs.
 group-components:
   "generate-{policy}-{shard}": 3
@@ -46,12 +47,12 @@ group-components:
   "steer-{policy}-{shard}": 15
   "steer_trial-{policy}": 12
   "read_contrast-{policy}": 6
-  grade: 8
-  grade_search: 8
-  grade_steered: 8
-  grade_scaled: 8
-  grade_search_steered: 8
-  repair_grade: 8
-  probe: 7
+  "grade-{policy}": 8
+  "grade_search-{policy}-{prm}": 8
+  "grade_steered-{policy}": 8
+  "grade_scaled-{policy}-{prm}": 8
+  "grade_search_steered-{policy}-{prm}": 8
+  "repair_grade-{policy}-{prm}": 8
+  "probe-{policy}-{prm}": 7
 resources: {worker: 1}
 set-resource-scopes: {worker: local}

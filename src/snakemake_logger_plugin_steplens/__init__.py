@@ -9,17 +9,16 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from snakemake_interface_logger_plugins.base import LogHandlerBase
 from snakemake_interface_logger_plugins.common import LogEvent
 
+from steplens.runner.failures import KILLED, cause_in
 from steplens.terminal import escape_output
 
 _SECONDS_BETWEEN_LINES = 30
-_CAUSE_LINES = 12
 # Snakemake's words after a job has failed, which add nothing to the job's own.
 _ECHOES = ("CalledProcessError", "At least one job did not", "Exiting because a job", "Job failed")
 # Snakemake wraps what is raised while it plans in the details of whichever rule it had reached.
@@ -103,22 +102,12 @@ class LogHandler(LogHandlerBase):
         # Snakemake reports each failure again when it ends.
         if self._progress.drop(record.jobid):
             logs = [str(log).partition(" (")[0] for log in record.log]
-            cause = _cause(logs) or record.rule_msg or "It was probably killed."
+            cause = "".join(map(cause_in, logs[:1])) or record.rule_msg or KILLED
             if cause in self._causes:
                 yield f"FAILED likewise: {record.rule_name}. Its log: {', '.join(logs)}"
             else:
                 yield f"\nFAILED: {record.rule_name}. Its log: {', '.join(logs)}\n{cause}\n"
             self._causes.add(cause)
-
-
-def _cause(logs: list[str]) -> str:
-    """Our own message if there is one, otherwise the end of the log."""
-    try:
-        lines = Path(logs[0]).read_text(encoding="utf-8", errors="replace").splitlines()
-    except (OSError, IndexError):
-        return ""
-    own = [at for at, line in enumerate(lines) if line.startswith("steplens: ")]
-    return "\n".join(lines[own[-1] :][:_CAUSE_LINES] if own else lines[-_CAUSE_LINES:])
 
 
 def _duration(seconds: float) -> str:

@@ -79,9 +79,10 @@ def test_a_run_shows_its_failures_its_stages_and_its_answers(tmp_path):
     )
     (tmp_path / "t.csv").write_text("question,glod,response\nWhat is 2 + 3?,5,It is 5\n")
     status, printed = _run(tmp_path, "mine.yaml")
-    assert status == 1 and "The report" not in printed and len(printed.splitlines()) < 10
+    assert status == 1 and "The report" not in printed and len(printed.splitlines()) < 14
     assert ": problems. Its log: results/mine/logs/problems/d.log\n" in printed
     assert printed.count("/d.log\nsteplens: t.csv") == 1
+    assert re.search(r"Failed: .*problems.* \(dataset d\)\. t\.csv", printed)
 
     (tmp_path / "t.csv").write_text("question,gold,response\nWhat is 2 + 3?,5,It is 5\n")
     status, printed = _run(tmp_path, "mine.yaml")

@@ -21,6 +21,8 @@ def load_tables(results: str | Path) -> dict[str, pl.DataFrame]:
     """
     root = Path(results).expanduser()
     folder = Folder(root)
+    if folder.failure:
+        warnings.warn(folder.failure, stacklevel=2)
     files = [*filter(folder.has, sorted(root.glob(paths.TABLE.format(table="[!.]*"))))]
     stale = [file.stem for file in files if not folder.is_current(file)]
     if len(stale) == len(files):

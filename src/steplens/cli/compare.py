@@ -85,6 +85,8 @@ def _runs(folder: Path) -> tuple[_Runs, dict[str, set[str]]]:
 
     root = folder.expanduser()
     results = Folder(root)
+    if results.failure:
+        print(f"{results.failure}.")
 
     def current(pattern: str) -> list[Path]:
         files = [*filter(results.has, sorted(root.glob(pattern)))]

@@ -1,7 +1,6 @@
 """`steplens redraw`: figures and the report from a results folder alone."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -77,11 +76,7 @@ def _write_report(results: Path, out: Path, arguments: dict[str, Any]) -> None:
                 "examples than the one that it replaces; add --out FOLDER"
             )
         print("Some traces or activations are missing, so the report has fewer examples.")
-        runs = (
-            run if is_whole(run.boundaries) else replace(run, boundaries=None)
-            for run in own["runs"]
-        )
-        own |= {"runs": [*filter(is_whole, runs)], "sweeps": [*filter(is_whole, own["sweeps"])]}
+        own |= report.with_files(own, is_whole)
     files = [out / name for name in ("report.html", "answers.txt", "findings.json")]
     job = Job(files, out, root=str(results))
     report.run(job, **own)

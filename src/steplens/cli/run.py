@@ -3,12 +3,13 @@
 import json
 import os
 import sys
+import time
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import ExitStack, chdir, contextmanager, redirect_stdout
+from contextlib import ExitStack, chdir, contextmanager, redirect_stdout, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated, Self
+from typing import TYPE_CHECKING, Annotated, Self
 
 import typer
 
@@ -20,6 +21,9 @@ from steplens.config.study import Study
 from steplens.errors import InputError
 from steplens.runner.answers import PRINTED_BY_CALLER, print_answers
 from steplens.runner.paths import ON_CHANGE
+
+if TYPE_CHECKING:
+    from steplens.core.findings import Finding
 
 _OWN_OUTPUT = "--snakemake-output"
 _OWN_OPTIONS = (_OWN_OUTPUT, "--redo", "--accept", "--json", "--fail-on")
@@ -67,11 +71,21 @@ def run(as_json: AsJson = False, fail_on: FailOn = None) -> None:
     has_findings = _runs_jobs(parsed) and _makes_report(parsed)
     output = Output.of(as_json, fail_on, has_findings=has_findings)
     files = [str(Path(file).absolute()) for file in parsed.configfile]
-    with output.only_json_on_stdout():
-        run_snakemake(arguments, on_change, is_verbose=_OWN_OUTPUT in words)
+    folder, started = Path(parsed.directory or ".").absolute(), time.time()
+
+    def load() -> Study:
+        return StudyOptions.of(files, None, parsed.config).load()
+
+    try:
+        with output.only_json_on_stdout():
+            run_snakemake(arguments, on_change, is_verbose=_OWN_OUTPUT in words)
+    except SystemExit:
+        with suppress(InputError, OSError), chdir(folder):
+            output.give_partial(load(), started)
+        raise
     if has_findings:
-        with chdir(parsed.directory or "."):
-            output.give(StudyOptions.of(files, None, parsed.config).load(), whole=False)
+        with chdir(folder):
+            output.give(load(), whole=False)
 
 
 @dataclass(frozen=True)
@@ -118,10 +132,28 @@ class Output:
         findings = read_findings(root(study) / "findings.json")
         with self.only_json_on_stdout():
             print_answers(study, whole=whole)
+        self.conclude(study, root(study), findings)
+
+    def give_partial(self, study: Study, since: float) -> None:
+        """After a failure. What an earlier run left is not given for this one's."""
+        from steplens.core.findings import read_findings
+        from steplens.runner.manifest import PARTIAL
+
+        file = root(study) / PARTIAL / "findings.json"
+        if file.stat().st_mtime >= since:
+            self._print_json(study, file.parent, read_findings(file), partial=True)
+
+    def _print_json(
+        self, study: Study, folder: Path, findings: "list[Finding]", **marks: bool
+    ) -> None:
         if self.as_json:
-            report = str(root(study).absolute() / "report.html")
-            content = {"study": study.study, "report": report, "findings": [*map(asdict, findings)]}
-            print(json.dumps(content, indent=1))
+            content = {"study": study.study, "report": str(folder.absolute() / "report.html")}
+            print(json.dumps(content | marks | {"findings": [*map(asdict, findings)]}, indent=1))
+
+    def conclude(
+        self, study: Study, folder: Path, findings: "list[Finding]", **marks: bool
+    ) -> None:
+        self._print_json(study, folder, findings, **marks)
         if failed := sorted(self.fail_on & {finding.verdict for finding in findings}):
             print(f"steplens: a finding has the verdict {' or '.join(failed)}", file=sys.stderr)
             raise typer.Exit(_FAILED_ON_VERDICT)

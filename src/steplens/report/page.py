@@ -76,6 +76,8 @@ class Page:
     """A PNG for each of its charts."""
     provenance: dict[str, str]
     settings: str
+    partial: Sequence[str] = ()
+    """What failed, if the run did."""
 
 
 def as_html(page: Page) -> str:

@@ -14,6 +14,8 @@ from steplens.errors import InputError
 from steplens.runner.job import partial_name
 from steplens.runner.records import Record
 
+PARTIAL = "partial"
+"""The folder with what could be told after a failure."""
 _FILE = "manifest.json"
 _held: set[Path] = set()
 
@@ -41,6 +43,11 @@ class Folder:
     """A study's results, judged by their records alone."""
 
     def __init__(self, root: Path) -> None:
+        if root.resolve().name == PARTIAL and (root / ".." / _FILE).exists():
+            raise InputError(
+                f"{root}: holds partial results of a run that failed; finish the run, or read "
+                "the files in its tables/ as what they are"
+            )
         self._root, self._manifest = root, None
         self._verdicts: dict[str, bool] = {}
         try:
@@ -49,6 +56,13 @@ class Folder:
             raise
         except (OSError, InputError):
             pass  # Earlier releases wrote none, and the next run writes it again.
+
+    @property
+    def failure(self) -> str | None:
+        """A warning, if a run has failed and none has completed the study since."""
+        if not (self._root / PARTIAL).exists():
+            return None
+        return f"{self._root}: its run failed, so results are missing; see {PARTIAL}/report.html"
 
     def has(self, file: Path) -> bool:
         """Whether the study has the job that this is the first output of."""

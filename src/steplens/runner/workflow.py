@@ -6,6 +6,7 @@ import fcntl
 import hashlib
 import json
 import os
+import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -26,10 +27,11 @@ from steplens.runner.changes import Changes
 from steplens.runner.code import PACKAGE, files_state
 from steplens.runner.dependencies import Pins
 from steplens.runner.dispatch import FOLDER, USAGE
+from steplens.runner.failures import Failure
 from steplens.runner.freshness import Freshness
 from steplens.runner.gpus import gpus_needed, runs_model, shared_gpus
 from steplens.runner.graph import Graph, Node, fill
-from steplens.runner.manifest import locked
+from steplens.runner.manifest import PARTIAL, Folder, locked
 from steplens.runner.memory import require_gpu_memory
 from steplens.runner.paths import LIST_CALLS, data_dir, root
 from steplens.runner.scheduling import (
@@ -77,7 +79,7 @@ class Jobs:
         self, workflow: Any, rules: Any, study: Study, constraints: Mapping[str, str]
     ) -> None:
         self._workflow, self._study = workflow, study
-        self._graph = Graph(rules, constraints, root(study), data_dir(study))
+        self.graph = Graph(rules, constraints, root(study), data_dir(study))
         self._site = Site.of(workflow.resource_settings.default_resources or {})
         self._runtime = study.runtime.model_copy(update={"jobs_per_gpu": jobs_per_gpu(study)})
         self._uses_vllm = may_use_vllm(study.runtime)
@@ -98,7 +100,7 @@ class Jobs:
 
     def call_file(self, rule: str, stage: str) -> _Function:
         """The input that holds a job's call. It is newer than the outputs if those are stale."""
-        self._graph.stages[rule] = stage
+        self.graph.stages[rule] = stage
         return lambda wildcards: self._write(self._node(rule, wildcards))
 
     @property
@@ -127,22 +129,22 @@ class Jobs:
 
     def member_file(self, rule: str, *, alone: _Function, group: _Function) -> _Function:
         """The input `call` of a job that takes its outputs from `group`, as a call of `alone`."""
-        self._graph.stages[rule] = alone
+        self.graph.stages[rule] = alone
 
         def write(wildcards: Any) -> str:
             node = self._node(rule, wildcards)
-            return self._write(node, self._graph.resolve(group(wildcards), node.wildcards))
+            return self._write(node, self.graph.resolve(group(wildcards), node.wildcards))
 
         return write
 
     def groups(self, member: str, members: Sequence[object], folder: str, size: int) -> dict:
         """Each member's group in `folder`. `member` is the path of one, with `{member}` in it."""
-        place, names = Path(self._graph.resolve(folder, {})), [*map(str, members)]
+        place, names = Path(self.graph.resolve(folder, {})), [*map(str, members)]
         if place not in self._groups and self._is_judging:
             self._review()
-            paths = {name: self._graph.resolve(fill(member, member=name), {}) for name in names}
-            nodes = {name: node for name in names if (node := self._graph.producer(paths[name]))}
-            self._groups[place] = choose_groups(self._graph, self._freshness, nodes, place, size)
+            paths = {name: self.graph.resolve(fill(member, member=name), {}) for name in names}
+            nodes = {name: node for name in names if (node := self.graph.producer(paths[name]))}
+            self._groups[place] = choose_groups(self.graph, self._freshness, nodes, place, size)
         elif place not in self._groups:
             fresh = split_evenly(names, size)
             self._groups[place] = {n: str(place / "_".join(each)) for each in fresh for n in each}
@@ -150,8 +152,8 @@ class Jobs:
 
     def resources_of(self, rule: str, **changes: object) -> dict[str, object]:
         """All of a rule's resources, for a workflow that imports it and changes some."""
-        if rule not in self._graph.stages:
-            raise InputError(f"there is no rule {rule}; {suggest(rule, self._graph.stages)}")
+        if rule not in self.graph.stages:
+            raise InputError(f"there is no rule {rule}; {suggest(rule, self.graph.stages)}")
         return self.resources() | changes
 
     def resources(self) -> dict[str, object]:
@@ -189,6 +191,23 @@ class Jobs:
             return False
         return any(node.rule == rule for node in self._written)
 
+    def failures(self) -> list[Failure]:
+        """A group fails whole, but its members that had finished are not the cause."""
+        folder, failed = Folder(root(self._study)), self._workflow.scheduler.failed
+        jobs = [job for each in failed for job in (each.jobs if each.is_group() else [each])]
+        return [
+            Failure(job.rule.name, dict(job.wildcards_dict), str(job.log[0]))
+            for job in jobs
+            if job.log and not folder.is_current(Path(job.output[0]))
+        ]
+
+    def remove_partial(self) -> None:
+        """Once all tables of the report are whole, what an earlier failure left only misleads."""
+        if (partial := root(self._study) / PARTIAL).exists():
+            folder, inputs = Folder(partial.parent), self.graph.node("report", {}).call.inputs
+            if all(folder.is_current(Path(each)) for each in inputs if "/tables/" in each):
+                shutil.rmtree(partial, ignore_errors=True)
+
     @property
     def _is_judging(self) -> bool:
         """A job on a cluster's node was found stale before it was submitted."""
@@ -203,7 +222,7 @@ class Jobs:
     def _freshness(self) -> Freshness:
         workflow = self._workflow
         return Freshness(
-            self._graph,
+            self.graph,
             self._changes,
             saves=self._is_run,
             touches=workflow.touch and self._is_run,
@@ -234,15 +253,18 @@ class Jobs:
         self._is_reviewed = True
         freshness, folder, tables = self._freshness, root(self._study), self.tables
         for name in tables:
-            freshness.current(self._graph.node("table", {"table": name}))
+            freshness.current(self.graph.node("table", {"table": name}))
         if self._workflow.executor_plugin is None:
             return
         may_stop = not (self._workflow.touch or self._workflow.dag_settings.forceall)
         for note in freshness.review(folder, tables, is_run=self._is_run, may_stop=may_stop):
             _log.warning(note)
+        if self._is_run:
+            # Snakemake calls no `onsuccess` if there is nothing to do.
+            self.remove_partial()
 
     def _node(self, rule: str, wildcards: Any) -> Node:
-        return self._graph.node(rule, dict(wildcards.items()))
+        return self.graph.node(rule, dict(wildcards.items()))
 
     def _node_of(self, wildcards: Any, input: Any) -> Node:
         """An inherited function does not know its rule, but the call file is named after it."""
@@ -263,7 +285,7 @@ class Jobs:
         return int(groups.group_components.get(groups.overwrite_groups.get(rule), 1))
 
     def _runs_model(self, node: Node) -> bool:
-        is_member = not isinstance(self._graph.stages[node.rule], str)
+        is_member = not isinstance(self.graph.stages[node.rule], str)
         return not is_member and runs_model(facts_of(node.call.stage), node.call.arguments)
 
     def _loads(self, node: Node) -> list[Load]:
@@ -274,7 +296,7 @@ class Jobs:
 
     def _depth(self, node: Node) -> int:
         if node not in self._depths:
-            before = filter(None, map(self._graph.producer, node.call.inputs))
+            before = filter(None, map(self.graph.producer, node.call.inputs))
             depths = (self._depth(each) + facts_of(each.call.stage).gpu for each in before)
             self._depths[node] = max(depths, default=0)
         return self._depths[node]
@@ -290,7 +312,7 @@ class Jobs:
     def _write(self, node: Node, group: str | None = None) -> str:
         if node in self._written:
             return self._written[node]
-        producers = {p: self._graph.producer(p) for p in ([group] if group else node.call.inputs)}
+        producers = {p: self.graph.producer(p) for p in ([group] if group else node.call.inputs)}
         file = CallFile(
             rule=node.rule,
             call=node.call,

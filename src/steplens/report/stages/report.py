@@ -1,20 +1,28 @@
 """Write the report, its findings as text and JSON, and what `steplens redraw` needs."""
 
+import functools
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from steplens.config.guidance import Statistics, Voting
-from steplens.core.findings import write_findings
+from steplens.core.findings import Caveat, Finding, write_findings
 from steplens.core.formats import stamp
 from steplens.core.storage import read_provenance, read_table
-from steplens.report.contents import Examples, Results, Run, all_tables, declared, findings_of
+from steplens.report.contents import (
+    DECISION,
+    Examples,
+    Results,
+    Run,
+    all_tables,
+    declared,
+    findings_of,
+)
 from steplens.report.examples import size
 from steplens.report.page import Page, as_html, paper_file
 from steplens.report.published import beside_ours, draw
@@ -57,23 +65,28 @@ def run(
     hub_names: dict[str, dict[str, str | None]],
     left_out: tuple[str, ...] = (),
     declarations_digest: str = "",
+    partial: tuple[str, ...] = (),
 ) -> None:
-    """The features' declarations are imported by name, so only their digest shows their edits."""
+    """The features' declarations are imported by name, so only their digest shows their edits.
+
+    `partial` has the sentences on what failed, if this is the report of a run that did not end.
+    """
     frames = {name: read_table(path) for name, path in [*tables, *unlisted_tables.items()]}
     aggregate = Voting(**settings.get("voting", {})).aggregate
     results = Results(frames, statistics, aggregate, runs, sweeps, left_out)
-    findings = findings_of(results)
+    findings = _as_partial(findings_of(results), partial) if partial else findings_of(results)
     images = {figure.name: figure.png.read_bytes() for figure in figures}
     displays = [display(name, frames[name], all_tables()[name].highest) for name, _ in tables]
     downloads = packed_tables(frames, _DOWNLOAD_BYTES)
     paper = beside_ours(paper_file(published), results, hub_names) if published else None
-    charts = [as_png(partial(draw, chart)) for chart in paper.charts] if paper else []
+    charts = [as_png(functools.partial(draw, chart)) for chart in paper.charts] if paper else []
     taken = sum(len(png) * 4 // 3 for png in (*images.values(), *charts))
     taken += size([downloads, *map(vars, displays)])
     every_run = [*runs, *(run for sweep in sweeps for run in sweep)]
     page = Page(
         study=settings["study"],
         names=[name for section in _NAMED for name in settings.get(section, ())],
+        partial=partial,
         results=results,
         findings=findings,
         figures=images,
@@ -93,6 +106,30 @@ def run(
         call = {"arguments": portable(job.provenance["arguments"], job.root)}
         job.outputs[3].write_text(page.settings, encoding="utf-8")
         job.outputs[4].write_text(stamp("call", call), encoding="utf-8")
+
+
+def _as_partial(findings: Sequence[Finding], failures: Sequence[str]) -> list[Finding]:
+    """Nothing is advised, since what failed may have spoken against it."""
+    caveat = Caveat("Partial: only the jobs that finished count.")
+    opening = "These results are partial, since the run failed. Mend the cause and run again."
+    return [
+        Finding(DECISION, "cannot_tell", opening, anchor="missing"),
+        *(replace(each, advised=False, caveats=[*each.caveats, caveat]) for each in findings),
+        *(Finding("missing", "not_run", text) for text in failures),
+    ]
+
+
+def with_files(arguments: dict[str, Any], has: Callable[[object], bool]) -> dict[str, Any]:
+    """The arguments `runs` and `sweeps`, without what lacks its files."""
+    runs = (
+        replace(
+            run,
+            scores={prm: file for prm, file in run.scores.items() if has(file)},
+            boundaries=run.boundaries if has(run.boundaries) else None,
+        )
+        for run in arguments["runs"]
+    )
+    return {"runs": [*filter(has, runs)], "sweeps": [*filter(has, arguments["sweeps"])]}
 
 
 def _examples(results: Results, room: int) -> dict[str, Any]:

@@ -24,12 +24,15 @@ STAGE = Stage(id="report.table", version=1)
 
 
 def run(job: Job, *, parts: list[Part], first_columns: list[str]) -> None:
-    frames = []
-    for part in parts:
-        frame = read_table(part.path)
-        labels = {name: pl.lit(value) for name, value in part.labels.items()}
-        frames.append(frame.with_columns(**labels))
-    table = pl.concat(frames, how="diagonal_relaxed")
-    table = table.select(*first_columns, pl.exclude(first_columns))
+    table = joined(parts, first_columns)
     job.write_table(table, 0)
     job.outputs[1].write_bytes(as_csv(table).encode())
+
+
+def joined(parts: list[Part], first_columns: list[str]) -> pl.DataFrame:
+    frames = []
+    for part in parts:
+        labels = {name: pl.lit(value) for name, value in part.labels.items()}
+        frames.append(read_table(part.path).with_columns(**labels))
+    table = pl.concat(frames, how="diagonal_relaxed")
+    return table.select(*first_columns, pl.exclude(first_columns))
