@@ -118,11 +118,12 @@ class Recipe:
         by_prm = scores if isinstance(scores, Mapping) else {self.prms[0]: scores}
         samples, scored = Samples(traces), []
         for prm in self.prms:
-            if len(by_prm.get(prm, ())) != traces.height:
+            given = by_prm.get(prm, ())
+            if isinstance(given, str) or not np.iterable(given) or len(given) != traces.height:
                 raise InputError(f"scores: give one of {prm!r} for each of the responses")
             rows = [
                 ("", sample, step, *values)
-                for sample, own in enumerate(by_prm[prm])
+                for sample, own in enumerate(given)
                 for step, values in enumerate(self._steps(prm, own))
             ]
             steps = pl.DataFrame(rows, _STEPS, orient="row")
@@ -135,7 +136,13 @@ class Recipe:
 
     def _steps(self, prm: str, score: ArrayLike | None) -> Iterable[tuple[float, float]]:
         """The logit and reward of each step, on the scale on which the audit read the scorer."""
-        values = np.array(score, float).ravel()
+        try:
+            values = np.array(score, float).ravel()
+        except (TypeError, ValueError):
+            raise InputError(
+                f"scores: {prm!r} has {score!r:.60} for a response; give a number, a list with a "
+                "number for each step, or None"
+            ) from None
         low, high, scale = self._stored["scales"][prm] or _PROBABILITIES
         # Among scores of one sign, a negative number marks a failure.
         if np.isnan(values).any() or (low >= 0 and scale != "unbounded" and (values <= -1).any()):

@@ -19,6 +19,10 @@ Column = tuple[str, ...]
 
 _DEPTH = 6
 _LOOKED_AT = 64
+_NO_NUMBER = ("none", "null", "nil", "na", "n/a", "#n/a", "<na>", "-", "--", "\\n", "undefined")
+_PRINTED = re.compile(r"\s*(?:[\[(]|(?:np\.|numpy\.|torch\.)?(?:array|tensor|float\d*|int\d*)\()")
+_KEYWORD = re.compile(r",\s*\w+=(?:\([^()]*\)|[^,()]+)")
+_CALL = re.compile(r"\b[a-z][\w.]{0,20}\(([^()]*)\)")
 _TRUTH = dict.fromkeys(("true", "yes", "1", "+", "correct", "right", "pass", "c"), True)
 _TRUTH |= dict.fromkeys(("false", "no", "0", "-", "incorrect", "wrong", "fail", "i"), False)
 _TRUTH |= dict.fromkeys(("y", "t", "passed", "1.0", "✓", "✔", "✅"), True)
@@ -73,10 +77,15 @@ def as_list(value: Any) -> list[Any]:
 
 
 def listed_numbers(value: Any) -> Any:
-    """A list as a table's cell spells it. Not for golds, where `[1, 2]` is an interval."""
-    if isinstance(value, str) and value.lstrip().startswith("["):
-        with suppress(ValueError, RecursionError):
-            return json.loads(value)
+    """A cell as JSON, Python, numpy or torch prints it. Not for golds: `[1, 2]` is an interval."""
+    if not (isinstance(value, str) and _PRINTED.match(value)):
+        return value
+    with suppress(ValueError, RecursionError):
+        return json.loads(value)
+    bare = _CALL.sub(r"\1", _KEYWORD.sub("", value)).replace("(", "[").replace(")", "]")
+    quoted = re.sub(r"[^\s,\[\]]+", lambda item: json.dumps(item[0].strip("'\"")), bare)
+    with suppress(ValueError, RecursionError):
+        return json.loads(re.sub(r'(?<=["\]])[\s,]+(?=["\[])', ",", quoted).replace(",]", "]"))
     return value
 
 
@@ -108,7 +117,8 @@ def as_text(value: Any, role: str) -> str | None:
 
 
 def as_number(value: Any, role: str) -> float | None:
-    if (text := as_text(value, role)) is None:
+    """None for a missing value, however a table spells that."""
+    if (text := as_text(value, role)) is None or text.strip().lower() in _NO_NUMBER:
         return None
     try:
         number = float(text.replace(",", ".").replace("−", "-"))

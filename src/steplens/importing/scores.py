@@ -2,9 +2,10 @@
 
 import math
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
+from functools import cache
+from itertools import accumulate, compress
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,15 @@ from steplens.config.models import Scale
 from steplens.core.records import Solution
 from steplens.core.steps import step_ends
 from steplens.errors import InputError
-from steplens.importing.cells import Column, as_list, as_number, as_text, get, listed_numbers
+from steplens.importing.cells import (
+    Column,
+    as_list,
+    as_number,
+    as_text,
+    get,
+    listed_numbers,
+    replies_in,
+)
 from steplens.importing.labels import solution_rows
 from steplens.importing.report import RowError
 from steplens.importing.table import Table, open_table
@@ -31,6 +40,14 @@ _BLANK = -1
 _FAR_MARKERS = (999, 9999, 99999)
 # Negative whole numbers mark failures if few and rare, or if one stands beside a finer scale.
 _KINDS_OF_MARKERS, _RARE, _FINE_SCALE = 3, 0.05, 5
+# Scores stand apart from the rest if they are this many times as large, or as any probability.
+_FAR, _FAR_FROM_PROBABILITIES = 10, 2
+# If more responses than this share do not fit, the column is misread and those that fit may be too.
+_MOST_UNFIT = 0.2
+_LISTED = 5
+_LONGEST_TOKEN = 12
+_TRUTH = {"true": 1, "false": 0}
+ALL_EQUAL = "All its scores are equal, so it cannot rank responses."
 
 
 @dataclass(frozen=True)
@@ -40,14 +57,9 @@ class Scores:
     A response's one score stands at its last step.
     """
 
-    column: str
-    per_step: bool
     reading: str
-    """What the numbers were taken for."""
     low: float
     high: float
-    failures: int
-    """How many responses have a marker of failure, such as -1, and so no score."""
     records: NDArray[np.int64]
     """The position of the response or solution among those that were read."""
     steps: NDArray[np.int32]
@@ -57,16 +69,7 @@ class Scores:
     """The numbers as the file has them."""
 
     def __str__(self) -> str:
-        unit = "step" if self.per_step else "response"
-        text = (
-            f"{self.column!r} was read as one score per {unit}, from {self.low:.3g} to "
-            f"{self.high:.3g}: {self.reading}."
-        )
-        if self.failures:
-            text += (
-                f" Responses with a mark of failure, such as -1, are unscored: {self.failures:,}."
-            )
-        return text
+        return self.reading
 
 
 @dataclass
@@ -76,7 +79,13 @@ class _Cells:
     name: str
     is_required: bool
     values: "array[float]" = field(default_factory=lambda: array("d"))
+    steps: "array[int]" = field(default_factory=lambda: array("i"))
+    """For each number, the index of its step as a PRM counts them, or `_BLANK`."""
     counts: "array[int]" = field(default_factory=lambda: array("i"))
+    unread: dict[int, str] = field(default_factory=dict)
+    """By record, why its cell gives no numbers."""
+    uneven: dict[int, str] = field(default_factory=dict)
+    """By record, why its numbers are not one for each step."""
 
 
 class ScoreColumns:
@@ -94,10 +103,8 @@ class ScoreColumns:
         self._lists_steps = lists_steps(table)
         self._is_labelled = False
         self._places: list[str] = []
-        self._sizes = array("i")
-        """For each record, its number of steps as the file counts them."""
-        self._steps = array("i")
-        """For each of those steps, its index as a PRM counts them, or `_BLANK`."""
+        self._last_steps = array("i")
+        self._characters = array("i")
 
     def names(self) -> list[str]:
         return [".".join(column) for column in self._cells]
@@ -115,31 +122,47 @@ class ScoreColumns:
             listed = as_list(self._table.cell(slot.row, "response"))
             sizes = [len(step_ends(as_text(step, "step") or "", separator)) for step in listed]
             steps = [at and min(at, count - 1) for at in _last_indices(sizes)]
-        self._add(response.place, steps, slot)
+        text = response.trace.text
+
+        def pieces() -> list[list[int]]:
+            if self._lists_steps:
+                return []
+            recorded = replies_in(self._table.cell(slot.row, "response"))[slot.position]
+            return _split_steps(as_text(recorded, "response") or "", text, separator, count)
+
+        self._add(response.place, slot, len(text), steps, cache(pieces))
 
     def add_solution(self, solution: Solution, slot: Slot) -> None:
         self._is_labelled = True
         listed = self._table.cell(slot.row, "steps") or solution.steps
         sizes = [int(bool(as_text(step, "step"))) for step in listed]
-        self._add(slot.row.place, _last_indices(sizes), slot)
+        self._add(slot.row.place, slot, sum(map(len, solution.steps)), _last_indices(sizes), list)
 
     def column(self, name: str, scale: Scale = "auto") -> Scores:
-        """Decide once how the whole column is read, and hold every record to that."""
+        """Decide once how the whole column is read, and leave unscored what does not fit that."""
         file, cells = self._table.name, self._cells[self._table.named(name)]
-        values, counts, sizes = map(np.array, (cells.values, cells.counts, self._sizes))
-        steps, scored = np.array(self._steps), counts > 0
-        if not scored.any():
+        unit, records, at, values = self._by_unit(cells)
+        unfit = cells.unread | (cells.uneven if unit == "step" else {})
+        if unit == "response":
+            lists = np.flatnonzero(np.array(cells.counts) > 1).tolist()
+            unfit |= dict.fromkeys(lists, "has a list, where the others have one score")
+        total = len({*records.tolist(), *unfit})
+        if not total:
             raise InputError(f"{file}: {name!r} holds no score; name another column")
-        per_step = bool(counts.max() > 1)
-        if per_step and len(wrong := np.flatnonzero(scored & (counts != sizes))):
+        if _are_many(len(unfit), total):
             raise InputError(
-                f"{file}: {self._places[wrong[0]]} has {sizes[wrong[0]]} steps but "
-                f"{counts[wrong[0]]} scores in {name!r} ({len(wrong):,} of {scored.sum():,} "
-                "responses differ); give one score per step or one per response. If the steps "
-                "were divided otherwise, say how with --separator (in a study: "
+                f"{file}: in {name!r}, {len(unfit):,} of {total:,} responses do not fit "
+                f"({self._listed(unfit, 2)}); give one number per step or one per response. If the "
+                "steps were divided otherwise, say how with --separator (in a study: "
                 "`style: {separator: ...}`), or give them as a list in a column `steps`"
             )
-        records = np.repeat(np.arange(len(counts)), counts)
+        if unit != "step" and self._is_labelled and max(self._last_steps) > 0:
+            raise InputError(
+                f"{file}: {name!r} holds one score per solution, but labelled steps need one "
+                "per step; name another column, or list the files that it is for in `recorded_in`"
+            )
+        fits = ~np.isin(records, list(unfit))
+        records, at, values = records[fits], at[fits], values[fits]
         is_marker = _markers(values) & (scale != "unbounded")
         outside = records[(np.abs(values - 0.5) > 0.5 + _ROUNDING) & ~is_marker]
         if len(outside) and scale == "probability":
@@ -147,90 +170,123 @@ class ScoreColumns:
                 f"{file}: {self._places[outside[0]]} has a score outside [0, 1] in {name!r}; "
                 "correct it, or set `scale: unbounded`"
             )
-        if per_step:
-            at = steps[np.repeat(scored, sizes)]
-        elif self._is_labelled and steps.max() > 0:
-            raise InputError(
-                f"{file}: {name!r} holds one score per solution, but labelled steps need one "
-                "per step; name another column, or list the files that it is for in `recorded_in`"
+        failed = dict(zip(records[is_marker].tolist(), values[is_marker], strict=True))
+        kept = (at != _BLANK) & ~np.isin(records, list(failed))
+        low, high = values[~is_marker].min(), values[~is_marker].max()
+        taken_for, logits, rewards = rescaled(values[kept], low, high, scale)
+        reading = f"{name!r} was read as one score per {unit}, from {low:.3g} to {high:.3g}: "
+        reading += f"{taken_for}." + f" {ALL_EQUAL}" * bool(low == high and total > 1)
+        if unfit:
+            reading += f" Responses that do not fit are unscored: {len(unfit):,} "
+            reading += f"({self._listed(unfit)})."
+        if failed:
+            marks = self._listed({record: f"has {value:g}" for record, value in failed.items()})
+            reading += (
+                " Responses with a mark of failure, or a score far outside the rest, are unscored: "
+                f"{len(failed):,} ({marks}). If those are real scores, set `scale: unbounded`."
             )
-        else:
-            last = np.zeros(len(sizes), np.int32)
-            np.maximum.at(last, np.repeat(np.arange(len(sizes)), sizes), steps)
-            at = last[scored]
-        failed, numbers = np.unique(records[is_marker]), values[~is_marker]
-        kept = (at != _BLANK) & ~np.isin(records, failed)
-        low, high = numbers.min(), numbers.max()
-        reading, logits, rewards = rescaled(values[kept], low, high, scale)
-        return Scores(
-            name,
-            per_step,
-            reading,
-            low,
-            high,
-            len(failed),
-            records[kept],
-            at[kept],
-            logits,
-            rewards,
-            values[kept],
-        )
+        return Scores(reading, low, high, records[kept], at[kept], logits, rewards, values[kept])
 
-    def _add(self, place: str, steps: Sequence[int], slot: Slot) -> None:
+    def _by_unit(self, cells: _Cells) -> tuple[str, NDArray, NDArray, NDArray]:
+        """What has one score, and the record, step and value of each score."""
+        values, counts, last = map(np.array, (cells.values, cells.counts, self._last_steps))
+        records, scored = np.repeat(np.arange(len(counts)), counts), np.flatnonzero(counts)
+        are_steps, lists = not _are_many(len(cells.uneven), len(scored)), int((counts > 1).sum())
+        if not (lists and (are_steps or _are_many(lists, len(scored)))):
+            return "response", records, last[records], values
+        if not are_steps:
+            given = np.bincount(records, values != 0)[scored]
+            has_tokens = _LONGEST_TOKEN * len(values) >= np.array(self._characters)[scored].sum()
+            if has_tokens and given.max() > 1 and (given == last[scored] + 1).all():
+                steps = np.concatenate([np.arange(step + 1) for step in last[scored]])
+                return "step, at its last token", records[values != 0], steps, values[values != 0]
+            # Rewards and penalties add up. A value head's estimates, all of one size, do not.
+            ends = np.abs(values[np.cumsum(counts[scored]) - 1])
+            if given.max() <= 1 or (has_tokens and np.median(np.abs(values)) * _FAR <= ends.max()):
+                sums = np.bincount(records, values)[scored]
+                return "response, the sum of its tokens' rewards", scored, last[scored], sums
+        return "step", records, np.array(cells.steps), values
+
+    def _listed(self, reasons: dict[int, str], most: int = _LISTED) -> str:
+        listed = [f"{self._places[record]} {reasons[record]}" for record in sorted(reasons)[:most]]
+        return "; ".join(listed) + "; …" * (len(reasons) > most)
+
+    def _add(
+        self,
+        place: str,
+        slot: Slot,
+        characters: int,
+        steps: Sequence[int],
+        pieces: Callable[[], list[list[int]]],
+    ) -> None:
+        """`pieces` gives other ways in which a list of scores may stand for the steps."""
+        record = len(self._places)
         self._places.append(place)
-        self._sizes.append(len(steps))
-        self._steps.extend(steps)
-        unfit: list[Column] = []
-        for column, cells in self._cells.items():
+        self._last_steps.append(max([0, *steps]))
+        self._characters.append(characters)
+        for column, cells in list(self._cells.items()):
             try:
-                numbers = self._numbers(self._own_cell(slot, column, cells.name), place, cells.name)
-            except InputError:
-                if cells.is_required:
-                    raise
-                unfit.append(column)
-                continue
+                numbers = _numbers(self._own_cell(slot, column))
+            except RowError as error:
+                numbers, cells.unread[record] = [], str(error)
+            count, own = len(numbers), steps
+            if count > 1 and count != len(steps):
+                own = next((split for split in pieces() if len(split) == count), steps)
+            if count and count != len(own):
+                cells.uneven[record] = f"has {len(steps)} steps but {count} scores"
             cells.values.extend(numbers)
-            cells.counts.append(len(numbers))
-            if len(numbers) > (len(steps) or 1) and not cells.is_required:  # Such as token ids.
-                unfit.append(column)
-        for column in unfit:
-            del self._cells[column]
+            cells.steps.extend(own if count == len(own) else [_BLANK] * count)
+            cells.counts.append(count)
+            # A column of text or token ids is not worth keeping.
+            if not cells.is_required and (cells.unread or count > (len(own) or 1)):
+                del self._cells[column]
 
-    def _own_cell(self, slot: Slot, column: Column, name: str) -> Any:
+    def _own_cell(self, slot: Slot, column: Column) -> Any:
         """A row of several responses has an entry for each."""
         if slot.responses == 1:
             return get(slot.row.values, column)
         if column not in slot.cells:
             cell = listed_numbers(get(slot.row.values, column))
-            if as_list(cell) in ([], [None]):
-                cell = [None] * slot.responses
-            if (count := len(cell) if isinstance(cell, list) else 1) != slot.responses:
-                raise InputError(
-                    f"{self._table.name}: {slot.row.place} has {slot.responses} responses but "
-                    f"{count} entries in {name!r}; give each response a score, or a list of scores"
-                )
-            slot.cells[column] = cell
+            if not isinstance(cell, list):
+                cell = _numbers(cell)
+            slot.cells[column] = cell if cell not in ([], [None]) else [None] * slot.responses
+        if (count := len(slot.cells[column])) != slot.responses:
+            raise RowError(f"is in a row of {slot.responses} responses but {count} entries")
         return slot.cells[column][slot.position]
 
-    def _numbers(self, cell: Any, place: str, name: str) -> list[float]:
-        if type(cell) is float and cell and math.isfinite(cell):
-            return [cell]
-        try:
-            values = [
-                as_number(int(x) if isinstance(x, bool) else x, "score")
-                for x in as_list(listed_numbers(cell))
-            ]
-        except RowError as error:
-            raise InputError(
-                f"{self._table.name}: {place}: in {name!r}, {error}; correct it"
-            ) from None
-        numbers = [value for value in values if value is not None]
-        if numbers and (len(numbers) < len(values) or not all(map(math.isfinite, numbers))):
-            raise InputError(
-                f"{self._table.name}: {place} has an empty or infinite score in {name!r}; give "
-                "finite numbers, or leave out all the scores of this response"
-            )
-        return numbers
+
+def _numbers(cell: Any) -> list[float]:
+    if type(cell) is float and math.isfinite(cell):
+        return [cell]
+    items = as_list([listed_numbers(item) for item in as_list(cell)])
+    if "..." in items:
+        raise RowError("has a list that was printed with `...` in place of scores")
+    try:
+        values = [as_number(_TRUTH.get(str(item).lower(), item), "score") for item in items]
+    except RowError as error:
+        raise RowError(f"has no usable score, as {error}") from None
+    numbers = [value for value in values if value is not None]
+    if numbers and (len(numbers) < len(values) or not all(map(math.isfinite, numbers))):
+        raise RowError("has an empty or infinite score")
+    return numbers
+
+
+def _split_steps(recorded: str, text: str, separator: str, count: int) -> list[list[int]]:
+    """The step of each piece of `recorded.split(separator)`, with and without its blank pieces.
+
+    `text`, with its `count` steps, is what the import kept. A header or an echoed prompt before it,
+    and what ran on after it, have no step.
+    """
+    if (start := recorded.rfind(text.strip())) < 0:
+        return []
+    filled = [bool(piece.strip()) for piece in recorded.split(separator)]
+    header = sum(filled[: recorded.count(separator, 0, start)])
+    steps = [at - header if 0 <= at - header < count else _BLANK for at in _last_indices(filled)]
+    return [steps, list(compress(steps, filled))]
+
+
+def _are_many(unfit: int, total: int) -> bool:
+    return unfit > max(1, _MOST_UNFIT * total) or 2 * unfit >= total
 
 
 def read_scored_solutions(
@@ -249,7 +305,7 @@ def read_scored_solutions(
 def _markers(values: NDArray) -> NDArray:
     """Which values mark a failure: a -1 among ratings does, but not the -1 of a reward of ±1."""
     is_far = np.isin(np.abs(values), _FAR_MARKERS)
-    is_far &= is_far.mean() <= _RARE
+    is_far = (is_far & (is_far.mean() <= _RARE)) | _outliers(values)
     is_negative = (values < 0) & ~is_far
     kinds, levels = np.unique(values[is_negative]), len(np.unique(values[(values >= 0) & ~is_far]))
     are_codes = len(kinds) <= _KINDS_OF_MARKERS and (kinds == kinds.round()).all()
@@ -258,6 +314,22 @@ def _markers(values: NDArray) -> NDArray:
     skips_zero = levels > 2 and not ((values >= 0) & (values < 1)).any()
     stand_apart = is_rare or (len(kinds) == 1 and (levels >= _FINE_SCALE or skips_zero))
     return np.asarray(is_far | (is_negative & are_codes & stand_apart))
+
+
+def _outliers(values: NDArray) -> NDArray:
+    """The few values beyond a wide gap, which would otherwise set the scale for all the others."""
+    sizes = np.sort(np.abs(values))
+    first = max(_FINE_SCALE, len(sizes) - max(1, int(_RARE * len(sizes))))
+    for at in first + np.flatnonzero(
+        sizes[first:] > _FAR_FROM_PROBABILITIES * sizes[first - 1 : -1].clip(1)
+    ):
+        rest = np.unique(values[np.abs(values) < sizes[at]])
+        are_probabilities = len(rest) >= _FINE_SCALE and rest[0] >= 0 and rest[-1] <= 1
+        is_wide = len(rest) > 1 and sizes[at] > _FAR * max(1, sizes[at - 1])
+        # Log-probabilities have a long tail.
+        if are_probabilities or (is_wide and values.max() > 0):
+            return np.asarray(np.abs(values) >= sizes[at])
+    return np.zeros(len(values), bool)
 
 
 def rescaled(
@@ -285,6 +357,6 @@ def rescaled(
     return reading, np.array([logit_of(reward) for reward in rewards.tolist()]), rewards
 
 
-def _last_indices(sizes: list[int]) -> list[int]:
+def _last_indices(sizes: Sequence[int]) -> list[int]:
     ends = accumulate(sizes)
     return [end - 1 if size else _BLANK for size, end in zip(sizes, ends, strict=True)]
