@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from steplens.core.records import Problem
 from steplens.grading.extraction import extract_answer
 from steplens.grading.notation import normalise
 
@@ -64,6 +65,57 @@ def test_finished_response(text, answer):
     assert extract_answer(text) == answer
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<start_working_out>It is 74.<end_working_out><SOLUTION>84</SOLUTION>",
+        "3 rows\n<final-answer>84</final-answer> I checked 2 times",
+        "<zork>84</zork>\nDone in 2 steps",
+        '<答案 type="int">84</答案>',
+        "<Result>84</Result><confidence>0.9</confidence>",
+        "<output>84</output><explanation>6 shelves of 14 and 2 more</explanation>",
+        "[ANSWER]84[/ANSWER] 2 checks",
+        "<|begin_of_box|>84<|end_of_box|> in 2 steps",
+        "<output>70</output>\nSo with one more shelf there are 84.",
+        "<solution>5 shelves hold 70.</solution>\nThe answer is 84.",
+        "The answer is 84.\n<steps>2</steps>",
+        "There are 84 jars.\n<score>5</score>",
+        "<p>14 * 6 = 84.</p>\n<p><b>The answer is 84.</b></p><br/>",
+        'Answer: <span style="color:red">84</span> ✅',
+        "The answer is `84`.[1]",
+        "The answer is __84__&nbsp;jars.",
+        "The answer is ~~74~~ *84* \\quad \\blacksquare",
+        "The answer is 84.</SOLUTION>",
+        "The answer is $\\color{red}{84}$.\\end{document}",
+        "#### 84\nA rough guess would have been 74.",
+        "####**84**\n\nCheck: 84/6 = 14. This answer is based on 6 shelves.",
+        "14 * 6 = 84 #### 84. I went over the 2 lines above.",
+        "#### 74\nWait, that is wrong. The answer is 84.",
+        "#### 1\nWe multiply.\n#### 2\nWe get 84.",
+        "We have 6 shelves.\n#### 2 ways to count\nBoth give 84.",
+    ],
+)
+def test_markup_and_what_follows_it_are_not_the_answer(text):
+    assert normalise(extract_answer(text)) == "84"
+
+
+@pytest.mark.parametrize(
+    ("gold", "right", "wrong"),
+    [
+        ("8", "The answer is 2<sup>3</sup>.", "The answer is 8<sup>3</sup>."),
+        ("-7", "The answer is &minus;7", "The answer is 7"),
+        ("a<b>c", "<answer>a<b>c</answer>", "<answer>ac</answer>"),
+        ("B", "A is tempting.\n<final>B</final>", "B is tempting.\n<final>A</final>"),
+        ("(12.5%)", "It is 12.5%.", "It is 12%."),
+        ("<answer>7</answer>", "It is 7.", "It is 8."),
+        ("#### 84\nThat took 2 steps.", "It is 84.", "It is 2."),
+        ("no real solutions exist", "The answer is no real solutions exist.", "The answer is 2."),
+    ],
+)
+def test_markup_that_has_a_meaning_keeps_it(grader, gold, right, wrong):
+    assert [grader.grade(Problem("", gold), t).correct for t in (right, wrong)] == [True, False]
+
+
 def test_numbers_from_the_question_are_not_the_answer():
     text = "After 3 weeks she saves 40 coins."
     assert extract_answer(text, question="How many coins after 3 weeks?") == "40"
@@ -76,7 +128,9 @@ def test_several_answers_may_be_boxed_apart():
     assert extract_answer(r"\boxed{-2} and \boxed{-2}", several=True) == "-2, -2"
 
 
-@pytest.mark.parametrize("unit", [r"\boxed{", r"\boxed{1}, ", "$1 ", r"\(", "answer is ", "**1"])
+@pytest.mark.parametrize(
+    "unit", [r"\boxed{", r"\boxed{1}, ", "$1 ", r"\(", "answer is ", "**1", "<a>", "[a]"]
+)
 def test_a_looping_response_is_read_quickly(unit):
     started = time.process_time()
     extract_answer(unit * 30_000)

@@ -1,5 +1,6 @@
 """Policies and judges behind an OpenAI-compatible API."""
 
+import re
 from typing import Annotated, Any, Self
 
 from pydantic import Field, PositiveInt, field_validator, model_validator
@@ -59,6 +60,13 @@ class Judge(Server):
     wrong: _Words = Field(default=["no", "incorrect"])
     max_tokens: PositiveInt = 4096
     """Cap on a reply, thinking included."""
+
+    @property
+    def was_misread(self) -> bool:
+        """Whether it is asked for a form like `Correct: No`, which 8df9772 took for a yes."""
+        words = "|".join(self.right)
+        labels = rf"""(?:^|(?<=["'*`])|\b(?=[A-Z]))(?i:{words})[*_"']*:"""
+        return bool(re.search(labels, self.prompt or "", re.M))
 
     @model_validator(mode="after")
     def _can_judge(self) -> Self:

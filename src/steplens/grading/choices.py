@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from steplens.core.records import LETTERS
 from steplens.grading.extraction import find_boxes
+from steplens.grading.markup import without_markup
 
 _TAIL = 3000
 _OPENING = 300
@@ -83,6 +84,7 @@ def stated_choice(text: str, options: Sequence[str], *, finished: bool = True) -
     """
     opening = text[:_OPENING] if len(text) > _TAIL else ""
     text = text[-_TAIL:].translate(_TYPOGRAPHY)
+    text = text if find_boxes(text) else without_markup(text)
     boxes = find_boxes(text)
     stated = [
         (box.end, choice)

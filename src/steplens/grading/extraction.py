@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
-from steplens.grading.prose import final_statement, unboxed_answer
+from steplens.grading.prose import final_statement, is_maths, unboxed_answer
 
-_LONGEST_GAP = 80
+_LONGEST_GAP, _LONGEST_BARE = 80, 300
 _LINK = re.compile(r"[,;]|\b(?:and|or)\b|\\q?quad")
 _SENTENCE_END = re.compile(r"[.!?](?:\s|\$|\\[\])])")
 _REVISION = re.compile(
@@ -15,7 +15,7 @@ _REVISION = re.compile(
     re.I,
 )
 _CALCULATION = re.compile(r"\d\s*[-+*/=]|\\(?:frac|times|cdot)")
-_WORKED_GOLD = re.compile(r"^####\s*(.+)\s*\Z", re.M)
+_WORKED_GOLD = re.compile(r"^####\s*(.+(?=\s*\Z)|-?\d[\d,./]* *$)", re.M)
 _GOLD_SENTENCE = re.compile(r"\b[Aa]nswer(?: is|:)|^\s*[A-Z][a-z]+,? (?:\S+ ){0,12}(?:is|are) ")
 
 
@@ -65,9 +65,17 @@ def extract_gold(gold: str) -> str:
         return worked[1].strip()
     if boxes := find_boxes(gold):
         return ", ".join(_closing_boxes(gold, boxes, several=False))
-    if _GOLD_SENTENCE.search(gold):
+    if _GOLD_SENTENCE.search(gold) or re.search(r"</\w+>|\A`.*`\Z", gold):
         return unboxed_answer(gold, "") or gold.strip()
     return gold.strip()
+
+
+def is_bare_answer(text: str) -> bool:
+    """Whether a text is an answer by itself, as `x^2 + 6x + 9` is, and not the working for one."""
+    if "\n" in text or len(text) > _LONGEST_BARE or re.match(r"[^a-zA-Z]*\d[^a-zA-Z]*=", text):
+        return False
+    is_phrase = re.fullmatch(r"(?:[-$\d.,/]+ )?[^\W\d]+(?: [^\W\d]+){0,4}", text)
+    return bool(is_phrase or is_maths(text) or re.match(r"The (?:final )?answer is ", text))
 
 
 def _closing_boxes(text: str, boxes: list[Box], several: bool) -> list[str]:

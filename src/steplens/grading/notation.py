@@ -31,6 +31,11 @@ _REWRITES = [
         (r"(?<!\\)\\[()\[\]]|\\?\$|\\!|^\*\*|\*\*$", ""),
         (rf"\\(?:left|right)\.|\\(?:left|right|[bB]igg?[lr]?|displaystyle|textstyle){_END}", ""),
         (rf"(?<!\\)\\[,;: ]|~|\\q?quad{_END}", " "),
+        (r"</?(?:strong|em)>|<([biu])>(.*)</\1>", r"\2"),
+        (r"\\(?:text)?color\{\w+\}\{([^{}]*)\}|\\color\{\w+\}", r"\1"),
+        (r"^\\underline\{(-?[\d.,]+)\}$", r"\1"),
+        # One number in brackets is no tuple, and its comma separates nothing.
+        (r"^\s*\((-?(?:\d{1,3}(?:,000)+|\d+(?:\.\d+)?)(?: ?\\?%| [a-z]{2,})?)\)\s*$", r"\1"),
         (r"\\[dtc]frac", r"\\frac"),
         (r"\\[dt]binom", r"\\binom"),
         (r"\\lbrace", r"\\{"),

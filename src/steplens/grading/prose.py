@@ -3,17 +3,18 @@
 import re
 from contextlib import suppress
 
+from steplens.grading.markup import without_markup
 from steplens.grading.notation import THIN_SPACES
 
 _TAIL = 3000
 """Answers come last, and a bound keeps the patterns quick on runaway text."""
 
 SYMBOLS = "π√∛∜¼-¾⅐-⅞"
-_NOISE = re.compile(r"<\|\w+\|>(?:user|assistant)?|<<[^<>\n]*>>|I hope (?:it|this) is correct\.?")
-_TAGGED = re.compile(r"<answer>((?:(?!<answer>).)*?)(?:</answer>|\Z)", re.S | re.I)
+_NOISE = re.compile(r"(?<=\d)<<[^<>\n]*>>|<<[^<>\n]*=[^<>\n]*>>|I hope (?:it|this) is correct\.?")
 _JSON_FIELD = re.compile(r'"(?:final_)?answer"\s*:\s*(?:"((?:[^"\\]|\\.)*)"|([^\s"][^\n}]*))', re.I)
 _MARKER = re.compile(
-    r"\banswers?\**(?: to [^.:\n]{1,40}?)? (?:is|are|would be|should be)\b[ *]*:?"
+    r"\banswers?\**(?: to [^.:\n]{1,40}?)? (?:is|are|would be|should be)\b"
+    r"(?! (?:based|correct|consistent|reasonable|verified|confirmed)\b)[ *]*:?"
     r"|\banswers?[ *]*[:：]|^[#* ]*(?:final )?answer[* ]*$"
     r"|^(?-i:A):|####(?= *[-$\\]*\d[^\n]{0,30}\s*\Z)|答案[是为]?[:：]?",
     re.I | re.M,
@@ -25,23 +26,26 @@ _BREAK = re.compile(
     r"|(?:(?<=\.\$)|(?<=\.\$\$)|(?<=\.\\[\])])|(?<=\. \\\])) *(?=[A-Z])"
 )
 _LIST_MARK = re.compile(r"^\s*(?:[-*•]|\d+\.|#+)\s+(?=[*A-Za-z]|\\\()")
-_SHORT_PHRASE = re.compile(r"\(?[^\W\d_]+\)?(?: [^\W\d_]+){0,2}")
+_SHORT_PHRASE = re.compile(r"\(?[^\W\d_]+\)?(?: [^\W\d_]+){0,4}")
 
 
 def unboxed_answer(text: str, question: str) -> str | None:
     """Look in answer tags, then after the last announcement, then in the closing sentences."""
     try:
-        return _unboxed_answer(plain_typography(_NOISE.sub("", text[-_TAIL:])), question)
+        return _unboxed_answer(plain_typography(_plain_end(text)), question)
     except Unreadable:
         return None
 
 
+def _plain_end(text: str) -> str:
+    return without_markup(_NOISE.sub("", text[-_TAIL:]))
+
+
 def _unboxed_answer(text: str, question: str) -> str | None:
-    if tagged := [content for content in _TAGGED.findall(text) if content.strip()]:
-        text = tagged[-1]
+    if is_tagged := text.endswith("</answer>"):
+        text = text.rpartition("<answer>")[2].removesuffix("</answer>")
     elif fields := _JSON_FIELD.findall(text):
         text = re.sub(r"\\\\(?=[a-zA-Z({\[\])}])", r"\\", "".join(fields[-1]))
-    text = re.sub(r"</?[a-z_]{3,}>", "\n", text)
     for marker in reversed(list(_MARKER.finditer(text))[-3:]):
         if answer := _announced(_sentences(text[marker.end() :]), question):
             return answer
@@ -49,13 +53,14 @@ def _unboxed_answer(text: str, question: str) -> str | None:
     for sentence in reversed(sentences[-2:]):
         if answer := value_in(sentence, question):
             return answer
-    return _phrase(sentences[0]) if len(sentences) == 1 else None
+    is_alone = len(sentences) == 1 and len(sentences[0].split()) <= 3
+    return _phrase(sentences[0]) if is_alone or (is_tagged and len(sentences) == 1) else None
 
 
 def final_statement(text: str) -> str | None:
     """The X of a closing "the final answer is X", where X is nothing but maths."""
-    *before, rest = _FINAL.split(_NOISE.sub("", text[-_TAIL:]))
-    sentences = _sentences(rest) if before else []
+    *before, rest = _FINAL.split(text[-_TAIL:])
+    sentences = _sentences(re.sub("</?answer>", "", _plain_end(rest))) if before else []
     if len(sentences) == 1 and is_maths(sentences[0]):
         with suppress(Unreadable):
             return value_in(sentences[0], "")

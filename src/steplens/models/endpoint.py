@@ -31,6 +31,8 @@ _LIMIT_AND_SIZE = re.compile(r"limit:? (\d{1,12})\b.{0,60}?requested:? (\d{1,12}
 _NO_QUOTA = "insufficient_quota"
 # llama.cpp fails with HTTP 500 on a reply that ends within a character, each time for one seed.
 UNREADABLE_REPLY = "Failed to parse input"
+# Some servers fail, where others refuse, if they cannot constrain a reply.
+_NO_CONSTRAINT = re.compile(r"response_format|json.schema|grammar|structured.output", re.IGNORECASE)
 _SENT_HEADERS = {"host", "accept", "content-type", "content-length", "user-agent"}
 _TIMEOUT_SECONDS, _SLOWEST_TOKENS_PER_SECOND = 300, 4
 _CONNECT_SECONDS = 10
@@ -255,7 +257,7 @@ def _cap(body: Mapping[str, Any]) -> int:
 def _failure(status: int, text: str, refusals: tuple[int, ...], wait: str = "") -> Refusal | Fault:
     if status in refusals or (status == 429 and _is_too_large(text)):
         return Refusal(status, text)
-    if status == 500 and UNREADABLE_REPLY in text:
+    if status in (500, 501) and (UNREADABLE_REPLY in text or _NO_CONSTRAINT.search(text)):
         return Refusal(status, text)
     if _NO_QUOTA in text:
         return Fault(f"HTTP {status} (no quota left)", status, passing=False)

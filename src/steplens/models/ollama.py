@@ -12,7 +12,8 @@ from steplens.models.endpoint import NO_SUCH_PATH, EndpointClient, Refusal
 
 # The fields of a request. All others are among its `options`.
 _FIELDS = ("messages", "prompt", "logprobs", "top_logprobs", "think", "format", "keep_alive")
-_UNKNOWN = ("repetition_penalty", "add_special_tokens", "chat_template_kwargs", "reasoning_effort")
+_UNKNOWN = ("repetition_penalty", "add_special_tokens", "chat_template_kwargs")
+_TRANSLATED = ("reasoning_effort", "response_format")
 _DEFAULT_TOP_K = 40
 
 
@@ -25,11 +26,14 @@ def post(
 ) -> dict[str, Any] | Refusal | None:
     """None if that API is out of reach, as behind some proxies."""
     body = {name: value for name, value in fields.items() if name in _FIELDS}
-    options = {name: value for name, value in fields.items() if name not in _FIELDS + _UNKNOWN}
+    no_options = _FIELDS + _UNKNOWN + _TRANSLATED
+    options = {name: value for name, value in fields.items() if name not in no_options}
     body |= {"stream": False, "truncate": False, "shift": False}
     body["options"] = options | {"num_predict": cap}
     if effort := fields.get("reasoning_effort"):
         body["think"] = effort != "none" and effort
+    if schema := fields.get("response_format", {}).get("json_schema"):
+        body["format"] = schema["schema"]
     if "messages" in body:
         reply = client.post("/../api/chat", body, NO_SUCH_PATH)
     else:

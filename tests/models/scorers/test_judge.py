@@ -1,3 +1,4 @@
+import json
 import math
 
 import pytest
@@ -8,7 +9,8 @@ from steplens.config.endpoints import Judge
 from steplens.core.records import Solution
 from steplens.errors import InputError
 from steplens.models.completions import Reply
-from steplens.models.scorers.judge import JudgeScorer, read_verdict
+from steplens.models.scorers.judge import JudgeScorer
+from steplens.models.scorers.verdicts import read_verdict
 from workflow import scorers
 
 JUDGE = Judge(url="http://127.0.0.1/v1", model="judge")
@@ -47,6 +49,92 @@ def token(text, logprob=0.0, **others):
     return {"token": text, "logprob": logprob, "top_logprobs": listed}
 
 
+ACCEPTING = [
+    "Correct: Yes",
+    "Incorrect: No",
+    '```json\n{\n  "reason": "no error, right?",\n  "isCorrect": true\n}\n```',
+    '{"has_error": false}',
+    '{"correct": true, "error": null}',
+    "Verdict: Yes (though terse)",
+    "Verdict: ✅ Yes",
+    "Verdict: Yes ✅",
+    "Verdict: Yes, no errors.",
+    "## Verdict\n\n**Correct**",
+    "Redundant: No\nVerdict: Valid",
+    "Correct: Yes\nRedundant: No",
+    "It holds, so my verdict is yes.",
+    "Rating: [[Yes]]",
+    "The step is correct.",
+    "Is the next step correct? Yes",
+    "<thinking>Verdict: No</thinking>\nVerdict - Yes",
+]
+REJECTING = [
+    "Correct: No\n\nSix sevens are 42, not 44.",
+    "**Correct:** No",
+    "**Correct**: false",
+    "Correct? No.",
+    '{"correct": false}',
+    "{'is_correct': False}",
+    '{"verdict": false}',
+    "correct = false",
+    "<correct>no</correct>",
+    "Error found: Yes",
+    "Does the step contain an error? Yes.",
+    "Verdict: No (six sevens are 42)",
+    "Verdict: No — six sevens are 42",
+    "Verdict: no because 6 * 7 = 42",
+    "It looks plausible at first.\nVerdict: Not correct",
+    "Verdict: **not** entirely correct",
+    "VERDICT: NOT_CORRECT",
+    "Not correct.",
+    "Verdict: Wrong",
+    "Verdict:\nNo",
+    "**Final Verdict: No**",
+    "__Verdict__: `No`",
+    r"Verdict: $\boxed{No}$",
+    "<verdict>No</verdict>",
+    "<judgement>\nincorrect\n</judgement>",
+    "<b>Verdict:</b> No",
+    "Yes, the setup is fine.\nVerdict: No",
+    "Verdict: No\nThe previous step is correct.",
+    'Verdict: No\n\nWith 42, I would write "Verdict: Yes".',
+    "Incorrect: six sevens are 42.",
+    "The step is not correct.",
+    "Step 3: Incorrect",
+    "Verdict: No\r\n",
+]
+UNCLEAR = [
+    "Correct: 6 * 7 = 42",
+    "Correct answer: Yes",
+    "Correct: partly",
+    "Verdict: Partially correct",
+    "Verdict: Yes/No",
+    "Verdict: Yes or No",
+    "Verdict: Yes, and no.",
+    "Verdict: Yes?",
+    "Verdict: Yes (if 6 * 7 were 44)",
+    "Verdict: Yes (incorrect)",
+    "Verdict: No errors",
+    "Verdict: No, the step is correct.",
+    "Verdict: Not incorrect",
+    "Verdict: Yes\n\nWait, six sevens are 42.",
+    "Verdict: Yes\nFinal verdict: unclear",
+    "Verdict: Yes\nCorrect: No",
+    "If it were 42, the verdict is yes.",
+    "Arithmetic correct: No\nFormat correct: Yes",
+    "Arithmetic: incorrect\nFormat: correct",
+    "Needs revision: Yes",
+    "Should it be rejected? Yes.",
+    "Should it be rejected?\nYes",
+    "Let me check whether the step is correct.",
+    "The step is correct, but its result is off.",
+    "Yes, 6 * 7 = 42, while the step has a mistake.",
+    "No, there are no errors.",
+    '[{"correct": false}, {"correct": true}]',
+    "The student's verdict: yes",
+]
+
+
 @pytest.mark.parametrize(
     ("text", "sign"),
     [
@@ -68,15 +156,76 @@ def token(text, logprob=0.0, **others):
         (" " * 50_000, None),
         ("Yes, it adds 2 and 3, but gets 6. So the step is incorrect.", None),
         ("No, I see no mistakes; the step is right.", None),
-        ("The step is right. Any errors? No.", None),
+        ("The step is right. Any errors? No.", 1),
         ("No, the step is not correct.", -1),
         ("No, the step is wrong.", -1),
+        *((text, 1) for text in ACCEPTING),
+        *((text, -1) for text in REJECTING),
+        *((text, None) for text in UNCLEAR),
     ],
-    ids=range(21),
+    ids=lambda value: str(value)[:40],
 )
 def test_verdicts_are_read_and_never_guessed(text, sign):
     verdict = read_verdict(Reply(text, None, "stop", 1, {}), JUDGE)
     assert verdict == (sign and (pytest.approx(sign * math.log(99)), False))
+
+
+def test_a_users_words_keep_their_meaning_unless_a_label_gives_another():
+    prompt = "{step} End with `Off track: yes` or `Off track: no`."
+    judge = JUDGE.model_copy(update={"right": ["no"], "wrong": ["yes"], "prompt": prompt})
+    replies = ["Yes", "Off track: yes", "Verdict: true", "Correct: no", "Error: yes"]
+    assert all(read_verdict(Reply(t, None, "stop", 1, {}), judge).logit < 0 for t in replies)
+
+
+@pytest.mark.parametrize(
+    "pieces",
+    [('{"correct":', " false", "}"), ("Verdict:", " Not", " correct"), ("Error:", " Yes", "")],
+)
+def test_log_probabilities_are_read_as_the_label_means_them(pieces):
+    rival = {" false": " true", " Not": " Correct", " Yes": " No"}[pieces[1]]
+    tokens = [token(pieces[0]), token(pieces[1], -0.5, **{rival: -2.0}), token(pieces[2])]
+    reply = Reply("".join(pieces), None, "stop", 3, {"logprobs": {"content": tokens}})
+    assert read_verdict(reply, JUDGE) == (pytest.approx(-1.5), True)
+
+
+@pytest.mark.parametrize("refusal", [None, (400, "Bad request"), (500, "failed to parse grammar")])
+def test_an_unread_reply_is_followed_by_a_constrained_question(api, refusal):
+    def answer(_, body):
+        if refusal and "response_format" in body:
+            return refusal
+        return chat('{"verdict": "no"}' if body["messages"][1:] else "<think>Hm</think>It is off.")
+
+    api.answer = answer
+    assert [s.reward for s in judge_of(api).score("P", STEPS)] == pytest.approx([0.01] * 3)
+    free, constrained = api.seen[:2]
+    assert "response_format" not in free and constrained["messages"][1]["content"] == "It is off."
+    schema = constrained["response_format"]["json_schema"]["schema"]
+    assert schema["properties"]["verdict"]["enum"] == ["yes", "no", "unsure"]
+    assert ("response_format" in api.seen[-1]) == (refusal is None)
+
+
+def test_cached_replies_are_read_again_by_a_later_reader(api, tmp_path):
+    api.answer = by_step
+    judge_of(api, tmp_path).score("P", STEPS)
+    (file,) = tmp_path.glob("*/*.jsonl")
+    entries = [json.loads(line) for line in file.read_text().splitlines()]
+    misread = [(2.5, True), (2.5, True), (0.0, False)]
+    lines = ([e[0], m[0], False, m[1], 0, *e[5:]] for e, m in zip(entries, misread, strict=True))
+    file.write_text("\n".join(map(json.dumps, lines)))
+    api.seen.clear()
+    logits = [each.logit for each in judge_of(api, tmp_path).score("P", STEPS)]
+    assert logits == pytest.approx([2.5, -math.log(99), math.log(99)]) and not api.seen
+
+
+@pytest.mark.parametrize(("form", "requests"), [("Verdict: Yes", 0), ('{"correct": true}', 3)])
+def test_scores_without_replies_stand_unless_their_form_was_misread(api, tmp_path, form, requests):
+    api.answer, prompt = by_step, f"Reply like {form}|{{step}}"
+    judge_of(api, tmp_path, prompt=prompt).score("P", STEPS)
+    (file,) = tmp_path.glob("*/*.jsonl")
+    file.write_text("\n".join(json.dumps(json.loads(e)[:4]) for e in file.read_text().splitlines()))
+    api.seen.clear()
+    judge_of(api, tmp_path, prompt=prompt).score("P", STEPS)
+    assert len(api.seen) == requests
 
 
 def test_a_verdict_in_another_script_is_read_in_any_case():

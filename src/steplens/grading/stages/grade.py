@@ -33,7 +33,7 @@ class _Row(NamedTuple):
     overflow_steps: Int32
 
 
-STAGE = Stage(id="data.grade", version=2)
+STAGE = Stage(id="data.grade", version=3)
 
 
 def run(job: Job, *, traces: list[Path], problems: Path, grading: Grading) -> None:

@@ -3,16 +3,11 @@
 import hashlib
 import json
 import logging
-import math
-import re
 import threading
 import uuid
-from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from itertools import accumulate
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from steplens.config.endpoints import JUDGE_PROMPT, Judge
 from steplens.core.records import Solution
@@ -21,95 +16,16 @@ from steplens.models.completions import GREEDY, Completions, RefusedSettings, Re
 from steplens.models.endpoint import EndpointClient, in_parallel
 from steplens.models.prompts import filled
 from steplens.models.scorers.base import StepScore
-
-# A bare verdict counts as a reward of 0.99 or 0.01.
-_BARE_LOGIT = math.log(99)
-# Servers write -9999 for a probability of 0.
-_LARGEST_LOGIT = 37.0
-_ORNAMENT = r"""[ \t*_`"'$#>\[\](){}]*+"""
-
-# "Any errors? No." and "Yes, it adds ... so it is wrong." mean the opposite of their verdict word.
-_ASKS_FOR_FAULTS = re.compile(r"(?:error|mistake|wrong|incorrect|flaw|issue)[^.?!\n]*\?\W*\Z", re.I)
-_CONCLUSION = re.compile(r"\bis (?:(right|correct|valid)|wrong|incorrect|invalid)\W*\Z", re.I)
-
-
-class Verdict(NamedTuple):
-    logit: float
-    from_logprobs: bool
-
-
-def read_verdict(reply: Reply, judge: Judge) -> Verdict | None:
-    """None if the reply gives none. "No errors here" is not a no."""
-    signs = {word.lower(): 1 for word in judge.right} | {word.lower(): -1 for word in judge.wrong}
-    text = reply.text.rpartition("</think>")[2]
-    if "<think>" in text or not (found := _find(text, signs, reply.finish_reason == "length")):
-        return None
-    # The tokens may include thinking and a stop token, so the word is counted from the end.
-    later = text.count(found["word"], found.end("word"))
-    try:
-        logit = _log_odds(reply.choice["logprobs"]["content"], found["word"], later, signs)
-    except (LookupError, TypeError, ValueError):
-        return Verdict(signs[found["word"].lower()] * _BARE_LOGIT, False)
-    return Verdict(max(-_LARGEST_LOGIT, min(_LARGEST_LOGIT, logit)), True)
-
-
-def _find(text: str, signs: Mapping[str, int], cut_off: bool) -> re.Match[str] | None:
-    bare = f"(?P<word>{'|'.join(signs)})"
-    word, stop = _ORNAMENT + bare + _ORNAMENT, r"(?:[.,;:!]|[-–—] |\r?$)"
-    whole = rf"\A\s*+{word}[.!]?\s*\Z"
-    stated = [
-        # Not the second of the two choices, in a reply that repeats the question.
-        rf'(?<! or ")verdict{_ORNAMENT}(?::| is:?)\s*+{word}{stop}',
-        rf"\\boxed\{{(?:\\text\w*\{{)? *{bare} *\}}",
-    ]
-    closing = rf"(?:\A|\n|[.?!] |(?<!verdict): ){word}[.!]?{_ORNAMENT}\s*\Z"
-    opening = rf"\A\s*+{word}{stop}"
-    # A reply that was cut off may yet have changed its mind, unless one word was all it could be.
-    for pattern in [whole] if cut_off else [*stated, closing, opening]:
-        matches = re.finditer(pattern, text, re.IGNORECASE | re.MULTILINE)
-        if not (known := [match for match in matches if match["word"].lower() in signs]):
-            continue
-        found = known[-1]
-        if pattern == closing and _ASKS_FOR_FAULTS.search(text[: found.start("word")][-200:]):
-            return None
-        if pattern == opening and (end := _CONCLUSION.search(text[-200:])):
-            return found if bool(end[1]) == (signs[found["word"].lower()] > 0) else None
-        return found
-    return None
-
-
-def _log_odds(
-    tokens: Sequence[Mapping[str, Any]], word: str, later: int, signs: Mapping[str, int]
-) -> float:
-    """Of the accepting against the rejecting words, at the token where the verdict starts."""
-    texts = [token["token"] for token in tokens]
-    starts = [match.start() for match in re.finditer(re.escape(word), "".join(texts))]
-    token = tokens[bisect_right(list(accumulate(map(len, texts))), starts[-1 - later])]
-    listed = {each["token"]: float(each["logprob"]) for each in token["top_logprobs"]}
-    # A word that is not listed is at most as likely as the last that is.
-    floor = min(listed.values())
-    sides: dict[int, list[float]] = {1: [], -1: []}
-    for text, logprob in (listed | {token["token"]: float(token["logprob"])}).items():
-        # Some servers spell a token as the vocabulary does, with a sign for the space.
-        said = word if text == token["token"] else re.sub(r"^[Ġ▁\W_]+|[\W_]+$", "", text)
-        if said.lower() in signs:
-            sides[signs[said.lower()]].append(logprob)
-    if len(listed) < 2:
-        raise ValueError("no alternatives are listed")
-    right, wrong = (_log_sum(sides[sign] or [floor]) for sign in (1, -1))
-    if math.isnan(right - wrong):
-        raise ValueError("the log-probabilities are no numbers")
-    return right - wrong
-
-
-def _log_sum(logprobs: Sequence[float]) -> float:
-    top = max(logprobs)
-    return top + math.log(sum(math.exp(each - top) for each in logprobs))
-
+from steplens.models.scorers.verdicts import Verdict, read_verdict, said
 
 _SETTING = "the judge's endpoint"
-# Raise it when the same reply comes to give another score.
 _CACHE_VERSION = 2
+# Raise it when the same reply comes to give another verdict. Cached replies are then read again.
+_READER_VERSION = 1
+_FOLLOW_UP = (
+    'Give your verdict on that step as JSON, and nothing else: {{"verdict": "{}"}} if you found it '
+    'right, {{"verdict": "{}"}} if you found it wrong, or {{"verdict": "{}"}} if you cannot tell.'
+)
 # Version 1 knew a model by its URL, and its scores count as those of a study's first model.
 _FIRST_MODEL = ("", "1")
 _REPLIES_BEFORE_GIVING_UP = 64
@@ -121,7 +37,7 @@ _log = logging.getLogger(__name__)
 class JudgeScorer:
     """A step is judged without those after it, so solutions that start alike share requests.
 
-    Scores, and no replies, are kept in the folder `cache` as they arrive. `served` tells the models
+    Scores and replies are kept in the folder `cache` as they arrive. `served` tells the models
     apart that have been served under the judge's name, since its URL does not.
     """
 
@@ -132,9 +48,13 @@ class JudgeScorer:
         self._requests = requests
         self.client = EndpointClient(judge, _SETTING)
         self._completions = Completions(self.client, GREEDY, judge.options)
+        words = [judge.right[0], judge.wrong[0], "unsure"]
+        self._follow_up = {"role": "user", "content": _FOLLOW_UP.format(*words)}
+        constraint = {"response_format": _one_of(words)}
+        self._constrained = Completions(self.client, GREEDY | constraint, judge.options)
         settings = judge.model_dump(exclude={"url", "key_variable"})
         folder = _digest([_CACHE_VERSION, settings, self._prompt, served])
-        self._cache = _Cache(cache / folder if cache else None)
+        self._cache = _Cache(cache / folder if cache else None, judge)
         if cache and served in _FIRST_MODEL:
             by_url = _digest([1, settings | {"url": judge.url}, self._prompt])
             self._cache.adopt(cache / by_url)
@@ -188,28 +108,59 @@ class JudgeScorer:
             # Another server of the same model may take it.
             score = StepScore(0.0, reply is None or kept < index, parsed=False)
             self._cache.add(key, score, lasting=False)
-        elif verdict := read_verdict(reply, self._judge) or self._ask_again(messages):
-            self.gave_logprobs |= verdict.from_logprobs
-            self._cache.add(key, StepScore(verdict.logit, kept < index))
-        else:
-            self._cache.add(key, StepScore(0.0, kept < index, parsed=False))
+            return
+        verdict = read_verdict(reply, self._judge)
+        if not verdict and reply.finish_reason == "length":
+            reply = self._with_more_room(messages) or reply
+            verdict = read_verdict(reply, self._judge)
+        if not verdict and reply.finish_reason == "stop":
+            # Only now, since a constraint from the start would keep some models from thinking.
+            turns = [
+                *messages,
+                {"role": "assistant", "content": said(reply) or "…"},
+                self._follow_up,
+            ]
+            second = _ask(self._constrained, turns, self._judge.max_tokens)
+            if second and (verdict := read_verdict(second, self._judge)):
+                reply = second
+        self.gave_logprobs |= bool(verdict and verdict.from_logprobs)
+        self._cache.add(key, _score(verdict, kept < index), reply)
 
-    def _ask_again(self, messages: list[dict[str, str]]) -> Verdict | None:
-        """A server may refuse the larger cap, which is no reason to stop the job."""
-        for factor in _MORE_ROOM:
-            with suppress(RefusedSettings):
-                cap = factor * self._judge.max_tokens
-                if reply := self._completions.ask({"messages": messages}, cap):
-                    is_whole = reply.finish_reason != "filtered"
-                    return read_verdict(reply, self._judge) if is_whole else None
-        return None
+    def _with_more_room(self, messages: list[dict[str, str]]) -> Reply | None:
+        caps = (factor * self._judge.max_tokens for factor in _MORE_ROOM)
+        return next(filter(None, (_ask(self._completions, messages, cap) for cap in caps)), None)
+
+
+def _ask(completions: Completions, messages: list[dict[str, str]], cap: int) -> Reply | None:
+    """A server may refuse a second request, which is no reason to stop the job."""
+    with suppress(RefusedSettings):
+        reply = completions.ask({"messages": messages}, cap)
+        return reply if reply and reply.finish_reason != "filtered" else None
+    return None
+
+
+def _one_of(words: list[str]) -> dict[str, object]:
+    """The one form of a constraint that OpenAI, vLLM and llama.cpp all take."""
+    schema = {
+        "type": "object",
+        "properties": {"verdict": {"type": "string", "enum": words}},
+        "required": ["verdict"],
+        "additionalProperties": False,
+    }
+    named = {"name": "verdict", "strict": True, "schema": schema}
+    return {"type": "json_schema", "json_schema": named}
+
+
+def _score(verdict: Verdict | None, overflow: bool) -> StepScore:
+    return StepScore(verdict.logit if verdict else 0.0, overflow, parsed=bool(verdict))
 
 
 class _Cache:
     """Each scorer appends to a file of its own, so that jobs need no lock on a shared disk."""
 
-    def __init__(self, folder: Path | None) -> None:
+    def __init__(self, folder: Path | None, judge: Judge) -> None:
         self.scores: dict[str, StepScore] = {}
+        self._judge = judge
         self._file = folder / f"{uuid.uuid4().hex}.jsonl" if folder else None
         self._unsaved: list[str] = []
         self._lock = threading.Lock()
@@ -217,26 +168,41 @@ class _Cache:
             for line in file.read_bytes().splitlines():
                 # The last line of a job that was killed may be incomplete.
                 with suppress(ValueError, TypeError):
-                    key, logit, overflow, parsed = json.loads(line)
-                    # Null stands for no verdict in two tries, and false for none in only one.
-                    if parsed or (parsed is None and key not in self.scores):
-                        self.scores[key] = StepScore(float(logit), overflow, parsed=bool(parsed))
+                    key, *entry = json.loads(line)
+                    if (score := self._read(*entry)) and (score.parsed or key not in self.scores):
+                        self.scores[key] = score
         self.has_verdict = any(score.parsed for score in self.scores.values())
 
+    def _read(
+        self, logit: float, overflow: bool, parsed: bool, reader: int = 0, *reply: str
+    ) -> StepScore | None:
+        """None if the step has to be asked again. Entries of reader 0 have no reply."""
+        score = StepScore(float(logit), overflow, parsed=bool(parsed))
+        if not reply:
+            return score if parsed and not self._judge.was_misread else None
+        if reader == _READER_VERSION:
+            return score
+        text, finish = reply
+        verdict = read_verdict(Reply(text, None, finish, None, {}), self._judge)
+        return score if verdict and verdict.logit * logit > 0 else _score(verdict, overflow)
+
     def adopt(self, folder: Path) -> None:
-        """Takes the verdicts of a version 1 cache. Its other entries may be of broken replies."""
-        for key, score in _Cache(folder).scores.items():
-            if score.parsed and key not in self.scores:
+        """Takes the verdicts of a version 1 cache."""
+        for key, score in _Cache(folder, self._judge).scores.items():
+            if key not in self.scores:
                 self.add(key, score)
 
-    def add(self, key: str, score: StepScore, *, lasting: bool = True) -> None:
+    def add(
+        self, key: str, score: StepScore, reply: Reply | None = None, *, lasting: bool = True
+    ) -> None:
         with self._lock:
             self.scores[key] = score
             self.has_verdict |= score.parsed
             if self._file is None or not lasting:
                 return
+            read = [_READER_VERSION, said(reply), reply.finish_reason] if reply else []
             self._unsaved.append(
-                json.dumps([key, score.logit, score.overflow, score.parsed or None])
+                json.dumps([key, score.logit, score.overflow, score.parsed, *read])
             )
             # Nothing but failures points to the server, and must not outlast its repair.
             if self.has_verdict:
