@@ -83,7 +83,7 @@ def test_a_later_column_is_not_read_from_the_file_unless_that_has_changed(write,
     rewards = scored(source, tmp_path, "b")["reward"].to_list()
     assert rewards == pytest.approx([math.exp(row["b"]) for row in ROWS])
     assert not parsed
-    with pytest.raises(InputError, match="in 'ids'.*line 1 has 1 steps but 3 scores"):
+    with pytest.raises(InputError, match=r"in 'ids'.*line 1 has 1 steps but 3 scores"):
         scored(source, tmp_path, "ids")
     write([row | {"b": -7} for row in ROWS])
     assert scored(source, tmp_path, "b")["reward"].to_list() == pytest.approx([math.exp(-7)] * 6)

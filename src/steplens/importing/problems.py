@@ -14,8 +14,9 @@ from steplens.core.records import LETTERS, Lookalike, Problem, split_options, wi
 from steplens.core.sources import local_file
 from steplens.core.stats.seeds import derive_seed
 from steplens.errors import InputError
+from steplens.grading.extraction import extract_answer, is_bare_answer
 from steplens.importing.cache import cached
-from steplens.importing.cells import as_list, as_number, as_text, as_truth
+from steplens.importing.cells import as_list, as_number, as_text, as_truth, leaves
 from steplens.importing.file import Row
 from steplens.importing.names import normal
 from steplens.importing.options import Options, option_columns, wrong_answer_columns
@@ -52,6 +53,7 @@ _Lookup = Callable[[Row, Problem], Problem | None]
 _MARKED = re.compile(r"(?:####|\nA:)[ \t]*(\S[^\n]{0,200})\Z")
 _THOUSANDS = re.compile(r"-?\d{1,3}(,\d{3})+(\.\d+)?")
 _DECIMAL_COMMA = re.compile(r"-?[\d.]+,\d+")
+_BRACKETED = re.compile(r"^\(\$?(\d[\d,]*(?:\.\d+)?)\)$")
 _WHOLE_FLOAT = re.compile(r"-?\d+\.0")
 _BOX = re.compile(r"\\(?:boxed|fbox)\b\s*")
 _SOLUTION_FROM = 300
@@ -352,6 +354,9 @@ def _read_problem(table: Table, row: Row) -> Problem:
     answers = [gold for text in golds if (gold := _gold_in(text, is_solution=is_solution))]
     if any(map(_WHOLE_FLOAT.fullmatch, answers)) and table.once(_are_whole_floats):
         answers = [gold.removesuffix(".0") for gold in answers]
+    if any(map(_BRACKETED.fullmatch, answers)) and table.once(_brackets_negate):
+        table.report.warn("golds like (7) are read as -7, as a spreadsheet writes that")
+        answers = [_BRACKETED.sub(r"-\1", gold) for gold in answers]
     if table.layout.any_gold and answers[1:]:
         table.report.warn("rows accept several golds, of which only the first is graded against")
         del answers[1:]
@@ -402,6 +407,26 @@ def _are_whole_floats(table: Table) -> bool:
     return is_table and all(_WHOLE_FLOAT.fullmatch(g) or _NO_GOLD.fullmatch(g) for g in golds)
 
 
+def _brackets_negate(table: Table) -> bool:
+    """Whether the gold `(7)` is -7. The answers beside such golds tell, or else the other golds."""
+    minus = plain = 0
+    others = []
+    for row in table.rows():
+        gold = str(table.cell(row, "gold") or "").strip()
+        if not (found := _BRACKETED.match(gold)):
+            others.append(gold)
+            continue
+        texts = (text for _, text in leaves(row.values) if isinstance(text, str) and text != gold)
+        answers = [extract_answer(text) for text in texts if text != table.cell(row, "problem")]
+        answers = [re.sub(r"[\\$,()]", "", answer) for answer in answers if answer]
+        minus += answers.count(f"-{found[1]}".replace(",", ""))
+        plain += answers.count(found[1].replace(",", ""))
+    if minus != plain:
+        return minus > plain
+    is_table = "delimiter" in table.report.origin
+    return is_table and any(others) and not any(gold.startswith("-") for gold in others)
+
+
 def _texts(table: Table, row: Row, role: str) -> list[str]:
     return [text for item in as_list(table.cell(row, role)) if (text := as_text(item, role))]
 
@@ -423,7 +448,7 @@ def _gold_in(text: str, *, is_solution: bool) -> str | None:
         gold = marked[1]
         return gold.replace(",", "") if _THOUSANDS.fullmatch(gold) else gold
     if is_solution:
-        return _last_box(text) or (text if len(text.split()) <= 3 else None)
+        return _last_box(text) or (text if len(text.split()) <= 3 or is_bare_answer(text) else None)
     return (_last_box(text) if len(text) > _SOLUTION_FROM else None) or text
 
 

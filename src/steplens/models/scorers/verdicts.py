@@ -34,7 +34,7 @@ _ORNAMENT = r"""[^\w\n.,;:!?<=/|&→-]*+"""
 # "No errors", "Yes/No" and "Yes?" are no verdicts.
 _STOP = re.compile(
     rf"""[*_`"'$\]}})]*+(?: ?[(\[](?!or\b)| (?:because|since)\b"""
-    rf"|{_ORNAMENT}(?:[.,;:!](?!\d|\.)|</|$)| ?[–—]| - |\}})",
+    rf"|{_ORNAMENT}(?:[.,;:!](?!\d|\.)|</|$)| ?[–—]| - )|\}}",
     re.M,
 )
 _HEDGE = re.compile(
@@ -52,7 +52,7 @@ _SUPPOSED = re.compile(
 )
 _CLAIM = re.compile(
     r"(?:\b(?:(?:the|next) step|this(?: step)?|it|that)(?: is|'s) (?:actually |in fact )?"
-    r"|\A\W+(?=(?:not )?\w+[).]))(not )?"
+    r"|\A[* ]*[(,] ?(?=(?:not )?\w+[).]))(not )?"
     rf"({'|'.join(_QUALITIES)})\b|\b(?:wait|on second thought)\b",
     re.I,
 )
