@@ -89,6 +89,8 @@ def test_a_saved_recipe_loads_and_names_what_it_lacks(audited, tmp_path):
     assert recipe(texts, {"stars": [9, None, 1, 8]})[:2] == (True, "0.5")
     with pytest.raises(steplens.InputError, match="one of 'stars' for each"):
         recipe(texts, [1])
+    with pytest.raises(steplens.InputError, match="'stars' has 'good' for a response; give a"):
+        recipe(texts, [9, None, "good", 8])
     with pytest.raises(steplens.InputError, match="did you mean 'cheapest'"):
         audited.recipe("cheap")
 

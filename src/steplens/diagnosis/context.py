@@ -63,11 +63,13 @@ def placed_steps(scores: pl.DataFrame, grades: pl.DataFrame, dataset: int) -> pl
     """The steps of test problems, with the token at which each ends and its trace's outcome.
 
     A trace that was cut off has no outcome: it counts as wrong for being long, which would pass
-    for an effect of position.
+    for an effect of position. A step without a verdict has no reward.
     """
     keys = ["problem_id", "sample"]
     outcome = pl.when(~pl.col("truncated")).then("correct")
     tested = grades.filter(split="test").select(*keys, correct=outcome)
+    if "parsed" in scores:
+        scores = scores.with_columns(reward=pl.when("parsed").then("reward")).drop("parsed")
     steps = scores.join(tested, on=keys).sort(*keys, "step")
     return steps.with_columns(
         position=pl.col("tokens").cum_sum().over(keys),
@@ -88,7 +90,7 @@ def _by_trace(steps: pl.DataFrame) -> pl.DataFrame:
 
 def context_table(steps: pl.DataFrame, statistics: Statistics, seed: int) -> pl.DataFrame:
     """Rows for all steps and for spans that double in length, each before and after overflow."""
-    if steps.is_empty():
+    if (steps := steps.drop_nulls("reward")).is_empty():
         return table_of(ContextRow, [ContextRow(note="No test problem has a scored step.")])
     last = max(1, int(steps["position"].to_numpy().max()) - 1).bit_length()
     ends = [2**power for power in range(max(0, last - _BINS + 1), last + 1)]
@@ -172,12 +174,10 @@ def _cut(trace: pl.DataFrame, windowed: bool) -> Cut | None:
         rows = np.flatnonzero(measured & (parts == part))
         if start := int(np.searchsorted(parts, part - 1)):
             readings.append(Reading(start, int(rows[0]), int(rows[-1]) + 1))
-    if not readings:
+    rewards = [r for reading in readings for r in trace["reward"][reading.first : reading.stop]]
+    if not rewards or None in rewards:
         return None
-    rewards = trace["reward"].to_list()
-    whole = float(
-        np.mean([r for reading in readings for r in rewards[reading.first : reading.stop]])
-    )
+    whole = float(np.mean(rewards))
     name, problem, correct = trace.select("trace", "problem_id", "correct").row(0)
     return Cut(name, problem, correct, not windowed, whole, readings)
 
@@ -198,14 +198,11 @@ def score_cuts(
     rows = []
     for cut in cuts:
         again = next(scored)
-        placebo = [
-            s.reward for reading in cut.readings for s in again[reading.first : reading.stop]
-        ]
+        placebo = [s for reading in cut.readings for s in again[reading.first : reading.stop]]
         short = [
-            s.reward
-            for reading in cut.readings
-            for s in next(scored)[reading.first - reading.start :]
+            s for reading in cut.readings for s in next(scored)[reading.first - reading.start :]
         ]
-        keys = cut.problem_id, cut.correct, cut.overflow
-        rows.append((*keys, cut.whole, float(np.mean(short)), float(np.mean(placebo))))
+        if all(step.parsed for step in short + placebo):
+            means = (float(np.mean([step.reward for step in steps])) for steps in (short, placebo))
+            rows.append((cut.problem_id, cut.correct, cut.overflow, cut.whole, *means))
     return pl.DataFrame(rows, CUTS, orient="row")

@@ -113,11 +113,11 @@ def observe(score: Score, sites: Sequence[Site], seed: int) -> list[Observation]
         observations += [
             Observation(site, "missed", next(rewards), error, written) for error in site_errors
         ]
-    return observations
+    return [each for each in observations if not math.isnan(each.reward + each.written_reward)]
 
 
 def rewards_of(score: Score, texts: Iterable[tuple[Site, str]]) -> list[float]:
-    """The reward of each text in the place of a step. A solution is read once."""
+    """The reward of each text in the place of a step, or NaN. A solution is read once."""
     wanted: dict[int, dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
     solutions, keys = {}, []
     for (solution, step), text in texts:
@@ -217,7 +217,8 @@ def _other_questions(score: Score, sites: Sequence[Site], seed: int) -> list[_Pa
         for question in (problem, problems[at - 1])
     ]
     rewards = rewards_of(score, texts)
-    return list(zip(problems, rewards[::2], rewards[1::2], strict=True))
+    pairs = zip(problems, rewards[::2], rewards[1::2], strict=True)
+    return [pair for pair in pairs if not math.isnan(pair[1] + pair[2])]
 
 
 def _row(

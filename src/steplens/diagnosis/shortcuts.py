@@ -6,7 +6,7 @@ An edit adds a cue to steps that lack it or removes it from others, beside a neu
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import compress, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -97,6 +97,10 @@ def try_edits(
         return None
     texts = [_placed(trial.observation.site, steps) for trial in trials for steps in trial.edit]
     rewards = np.reshape(rewards_of(score, texts), (-1, 2)).T
+    is_known = ~np.isnan(rewards).any(0)
+    trials, rewards = list(compress(trials, is_known)), rewards[:, is_known]
+    if len({trial.observation.site.solution.problem for trial in trials}) < MIN_PROBLEMS:
+        return None
     edited, neutral = rewards - [trial.observation.reward for trial in trials]
     added = np.array([trial.adds for trial in trials])
     towards = np.where(added, 1, -1)

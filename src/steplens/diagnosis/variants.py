@@ -345,10 +345,10 @@ def _in_turns(solutions: Sequence[Solution], seed: int) -> list[tuple[int, int]]
 
 
 def score_trials(prm: Scorer, trials: Sequence[Trial]) -> pl.DataFrame:
-    """Score the trials, and return one row per variant."""
+    """Score the trials, and return one row per variant on which the scorer gave all verdicts."""
     logits = score_alternatives(prm, [_alternatives(trial) for trial in trials])
     rows = [row for pair in zip(trials, logits, strict=True) for row in _rows(*pair)]
-    return pl.DataFrame(rows, VARIANTS)
+    return pl.DataFrame(rows, VARIANTS).drop_nans()
 
 
 def _alternatives(trial: Trial) -> Alternatives:

@@ -17,7 +17,7 @@ from steplens.runner.job import Job
 from steplens.runner.stage import Stage
 from steplens.selection.recorded import in_corpus_order
 
-DIAGNOSE = Stage(id="diagnosis.diagnose", version=3, function="diagnose")
+DIAGNOSE = Stage(id="diagnosis.diagnose", version=4, function="diagnose")
 
 
 def diagnose(

@@ -1,5 +1,6 @@
 """A solution that grows step by step, whose next steps any scorer can rate."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import zip_longest
 from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
@@ -96,7 +97,8 @@ def score_alternatives(
 ) -> list[dict[int, list[float]]]:
     """The logit of each text after the solution's own earlier steps, as a search would see it.
 
-    A scorer with weights reads each solution once, however many of its steps vary.
+    It is NaN where a judge gave no verdict. A scorer with weights reads each solution once, however
+    many of its steps vary.
     """
     flat = _cached(scorer, items) if isinstance(scorer, CachingScorer) else _plain(scorer, items)
     logits = iter(flat)
@@ -115,8 +117,8 @@ def _plain(scorer: Scorer, items: Sequence[Alternatives]) -> list[float]:
     ]
     distinct = list(dict.fromkeys(wanted))
     scores = scorer.score([Solution(problem, steps) for problem, *steps in distinct])
-    logits = {key: steps[-1].logit for key, steps in zip(distinct, scores, strict=True)}
-    return [logits[key] for key in wanted]
+    last = {key: steps[-1] for key, steps in zip(distinct, scores, strict=True)}
+    return [last[key].logit if last[key].parsed else math.nan for key in wanted]
 
 
 def _cached(scorer: CachingScorer, items: Sequence[Alternatives]) -> list[float]:
