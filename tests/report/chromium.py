@@ -2,8 +2,11 @@
 
 import json
 import os
+import shutil
 import subprocess
 from contextlib import contextmanager
+
+import pytest
 
 _FLAGS = [
     "--headless",
@@ -63,7 +66,10 @@ class Tab:
 
 
 @contextmanager
-def tab(executable, profile):
+def tab(profile):
+    executable = next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)
+    if not executable:
+        pytest.skip("neither chromium nor google-chrome is on the PATH")
     flags = [*_FLAGS, f"--user-data-dir={profile}"] + ["--no-sandbox"] * (os.geteuid() == 0)
     # Chromium reads commands from descriptor 3 and answers on 4.
     command = ["sh", "-c", 'exec "$@" 3<&0 4>&1 >/dev/null 2>&1', "sh", executable, *flags]
@@ -72,3 +78,29 @@ def tab(executable, profile):
             yield Tab(process)
         finally:
             process.terminate()
+
+
+def texts(tab, selector):
+    return tab.run(f"[...document.querySelectorAll({selector!r})].map(each => each.textContent)")
+
+
+def enter(tab, selector, **properties):
+    tab.run(
+        f"{{ const field = Object.assign(document.querySelector({selector!r}), {properties});"
+        "for (const name of ['input', 'change']) field.dispatchEvent(new Event(name)); }"
+    )
+
+
+def open_everything(tab):
+    tab.run("document.querySelectorAll('details').forEach(each => each.open = true)")
+    settle(tab)
+
+
+def settle(tab):
+    """Wait for the events that are queued, such as a fold's `toggle`."""
+    tab.run("new Promise(done => requestAnimationFrame(() => setTimeout(done, 50)))")
+
+
+def click(tab, selector):
+    tab.run(f"document.querySelector({selector!r}).click()")
+    settle(tab)

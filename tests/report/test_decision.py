@@ -9,7 +9,7 @@ from steplens.core.markers import Phrase
 from steplens.core.steps import step_ends
 from steplens.reflection.examples import by_outcome
 from steplens.report.page import marked_up
-from steplens.selection.examples import search_mistakes, selection_mistake
+from steplens.selection.examples import deciding_step, search_mistakes
 
 MARK = TextCue(Phrase(("\u202f",)))
 
@@ -126,12 +126,15 @@ def test_a_wrong_candidate_is_known_by_what_the_right_traces_calculate():
     assert not list(search_mistakes(guided, [], MARK))
 
 
-def test_two_samples_are_shown_where_their_results_part():
-    wrong, right = trace("Let us add.", "2 + 2 = 5", "C."), trace("Add.", "2+2 = 4", sample=1)
-    _, one, other = selection_mistake(wrong, right, {0: [1, 0.9, 1], 1: [1, 0.2]}, None)
-    assert (one.pieces[0], one.reward, other.pieces[0]) == ("2 + 2 = 5", 0.9, "2+2 = 4")
-    _, one, _ = selection_mistake(wrong, trace("D.", sample=1), {0: [0.8], 1: [0.1]}, None)
-    assert (one.pieces[0], one.reward) == ("C.", None)
+def test_a_sample_is_shown_at_the_step_that_decided_its_score():
+    lucky = trace("Add.", "0*2 = 3", "So 4.") | {"correct": True}
+    scored = lucky | {"logit": [3, -2, 1], "reward": [0.95, 0.12, 0.73]}
+    side = deciding_step(scored, "min", None)
+    assert side.label == "Step 2, the lowest of the sample with the right answer"
+    assert (side.pieces[0], side.reward) == ("0*2 = 3", 0.12)
+    assert deciding_step(scored, "last", None).pieces[0] == "So 4."
+    side = deciding_step(lucky | {"logit": [0], "reward": [0.5]}, "min", None)
+    assert (side.label[:7], side.pieces[0], side.reward) == ("The end", "So 4.", 0.5)
 
 
 def test_steered_examples_hold_gains_and_losses_in_proportion():

@@ -2,14 +2,15 @@
 
 import platform
 import re
-import shutil
 
 import numpy as np
 import polars as pl
 import pytest
 from matplotlib.image import imsave
 from report import chromium, made_up
+from report.chromium import enter, open_everything, texts
 from report.made_up import MARKUP
+from report.page_checks import check_page
 
 from steplens.config.guidance import Statistics
 from steplens.core.activations import write_activations
@@ -105,10 +106,7 @@ def page(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def browser(tmp_path_factory):
-    found = next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)
-    if not found:
-        pytest.skip("neither chromium nor google-chrome is on the PATH")
-    with chromium.tab(found, tmp_path_factory.mktemp("profile")) as tab:
+    with chromium.tab(tmp_path_factory.mktemp("profile")) as tab:
         yield tab
 
 
@@ -119,22 +117,6 @@ def tab(browser, page):
     assert not browser.seen("Runtime.exceptionThrown")
     # A script or request that the page's policy blocked would be logged here.
     assert not browser.seen("Log.entryAdded")
-
-
-def texts(tab, selector):
-    return tab.run(f"[...document.querySelectorAll({selector!r})].map(each => each.textContent)")
-
-
-def enter(tab, selector, **properties):
-    tab.run(
-        f"{{ const field = Object.assign(document.querySelector({selector!r}), {properties});"
-        "for (const name of ['input', 'change']) field.dispatchEvent(new Event(name)); }"
-    )
-
-
-def open_everything(tab):
-    tab.run("document.querySelectorAll('details').forEach(each => each.open = true)")
-    tab.run("new Promise(done => setTimeout(done, 50))")
 
 
 def test_markup_stays_out_of_the_file(page):
@@ -210,7 +192,7 @@ def test_the_papers_numbers_and_words_stand_beside_ours(tab, page):
 
 
 def test_steered_and_unsteered_stand_side_by_side(tab):
-    assert texts(tab, "#steered h3") == ["Unsteered", "Direction, β = 0.5"]
+    assert texts(tab, "#steered .sides h3") == ["Unsteered", "Direction, β = 0.5"]
     assert texts(tab, "#steered .step .text") == [*map(str.rstrip, STEPS), "Short."]
 
 
@@ -222,7 +204,7 @@ def test_features_are_searched_sorted_and_highlighted(tab):
     for descending in (True, False):
         tab.run("document.querySelector('#features thead th:nth-child(3) button').click()")
         assert scores() == sorted(everything, reverse=descending)
-    enter(tab, "#features input", value="feature 0 WAIT")
+    enter(tab, "#features input", value="feature 0")
     assert scores() == [0.99, 0.99]
     assert texts(tab, "#features h3")[0].endswith("feature 0")
     assert len(texts(tab, "#features .context .peak[style*=background]")) == 5
@@ -231,11 +213,8 @@ def test_features_are_searched_sorted_and_highlighted(tab):
     assert not texts(tab, "#features .context")
 
 
-def test_a_phone_needs_no_sideways_scrolling(tab, page):
+def test_a_phone_keeps_the_links_and_the_first_columns_in_sight(tab, page):
     tab.open(page, width=375)
-    open_everything(tab)
-    assert tab.run("document.documentElement.scrollWidth") <= 375
-    assert tab.run("document.querySelector('img').getBoundingClientRect().right") <= 375
     for selector in ("nav a", "#features tbody td"):
         assert tab.run(f"document.querySelector('{selector}').getBoundingClientRect().left") < 200
     tab.run("scrollTo(0, 3000)")
@@ -249,14 +228,6 @@ def test_the_first_screen_of_a_phone_holds_the_decision(tab, page):
     shown = [text.removesuffix("Evidence").split() for text in texts(tab, ".opening li")]
     printed = page.with_name("answers.txt").read_text("utf-8").partition("\n\n")[0]
     assert shown == [line.replace("`", "").split() for line in printed.splitlines()]
-
-
-def test_every_link_leads_somewhere_and_opens_it(tab):
-    targets = "[...document.querySelectorAll('a[href^=\"#\"]')].map(a => a.getAttribute('href'))"
-    assert tab.run(f"{targets}.filter(href => !document.getElementById(href.slice(1)))") == []
-    tab.run("document.querySelector('figcaption a').click()")
-    tab.run("new Promise(done => setTimeout(done, 100))")
-    assert texts(tab, "#table-verdicts[open] tbody tr")
 
 
 def test_terms_and_columns_explain_themselves_on_a_tap(tab):
@@ -283,12 +254,15 @@ def test_a_feature_is_found_by_its_token_or_its_place(tab, query):
     assert texts(tab, "#features mark") == ([] if query[0] in "1l" else ["“<U+202F>”"])
 
 
-def test_a_word_in_a_context_is_no_match_and_contexts_do_not_repeat(tab):
+def test_contexts_do_not_repeat_and_a_search_shows_those_in_which_the_word_fires(tab):
     contexts = texts(tab, "#features .context .text")
     assert len(set(contexts)) == len(contexts) == 5
     enter(tab, "#features input", value="frac")
-    assert all("frac" in text for text in texts(tab, "#features tbody td:nth-child(2)"))
-    assert "prm10" not in texts(tab, "#features tbody th")
+    assert {"frac" in text for text in texts(tab, "#features .peak[style*=background]")} == {True}
+
+
+def test_the_page_passes_the_checks_of_every_report(tab, page):
+    check_page(tab, page)
 
 
 def test_back_and_a_sent_link_restore_the_view(tab, page):

@@ -37,7 +37,6 @@ CONTEXTS = Table(
 )
 
 MAX_FEATURES = 1500
-MAX_CONTEXTS = 5
 _FEATURE = ("prm", "layer", "feature")
 # Each of many layers may have its own note.
 _MOST_NOTES = 3
@@ -142,7 +141,7 @@ def feature_views(results: Results, room: int) -> list[Json]:
     views = []
     for row in ranked.iter_rows(named=True):
         own = groups[tuple(row[name] for name in _FEATURE)]
-        own = own.unique("tokens", keep="first", maintain_order=True).head(MAX_CONTEXTS)
+        own = own.unique("tokens", keep="first", maintain_order=True)
         view = {name: row[name] for name in (*_FEATURE, "validated", "category")}
         view |= {name: rounded(row[name]) for name in ("score", "q", "cohens_d")}
         view["top_tokens"] = [*map(quote, row["top_tokens"] or [])]

@@ -73,7 +73,7 @@ def projections(files: Boundaries) -> dict[str, pl.DataFrame]:
 
 
 def sweep_views(results: Results, room: int) -> list[Json]:
-    """All runs of a sweep show the same problems, chosen by their outcome at its first setting."""
+    """A sweep's runs show the same problems, chosen by their outcome at the setting shown first."""
     share, views = room // max(1, sum(map(len, results.sweeps))), []
     for unsteered, *others in (sweep for sweep in results.sweeps if sweep[1:]):
         names = {"policy": unsteered.policy, "dataset": unsteered.dataset}
@@ -86,11 +86,12 @@ def sweep_views(results: Results, room: int) -> list[Json]:
         if first.is_empty():
             continue
         settings = []
-        for run in sorted(others, key=lambda run: run is not opening):
+        for run in sorted(others, key=_order):
             grades = read_table(run.grades).join(first, on=_KEY, how="semi")
             name = capitalised(arm_name(*_arm(run))) + (" (recommended)" if run is advised else "")
             cost = "".join(f"It {trade_off(row)}." for row in measured.get(_arm(run), []))
-            settings.append({"name": name, "cost": cost, "traces": trace_views(run, grades, share)})
+            shown = {"name": name, "cost": cost, "first": run is opening}
+            settings.append(shown | {"traces": trace_views(run, grades, share)})
         views.append(
             {
                 **names,
@@ -120,6 +121,10 @@ def by_outcome(unsteered: pl.DataFrame, steered: pl.DataFrame, limit: int) -> pl
 
 def _arm(run: Run) -> tuple[str, float | None, float | None]:
     return run.method, run.beta, run.setting
+
+
+def _order(run: Run) -> tuple[bool, str, float, float]:
+    return run.method != "direction", run.method, run.beta or 0, run.setting or 0
 
 
 def _mildest(runs: Sequence[Run]) -> Run:

@@ -33,13 +33,14 @@ _IN_SEARCH = (
 )
 _IN_SELECTION = (
     "A wrong sample that was ranked above a right one",
-    "The samples scored {value:.3g} and {rival:.3g}. Shown are the first steps in which they give "
-    "one calculation different results, or else their last steps.",
+    "The samples scored {value:.3g} and {rival:.3g}, and these steps decided that. A sample counts "
+    "as right by its final answer, so one of its steps may still be false.",
 )
 
 
 @dataclass(frozen=True)
 class Side:
+    label: str
     pieces: tuple[str, str, str]
     """The step's text before the cue, the cue, and the rest."""
     reward: float | None
@@ -110,34 +111,25 @@ def search_mistakes(
             own = _calculated(other["text"])
             is_right = any(op in wrong and agreed[op] == value for op, value in own)
             if chosen and is_right and chosen["logit"] > other["logit"]:
-                won = _side(steps[: at + 1], reward_of(chosen), cue)
-                lost = _side([*steps[:at], bare_step(other["text"])], reward_of(other), cue)
+                won = _side("The chosen step", steps[: at + 1], reward_of(chosen), cue)
+                rejected = [*steps[:at], bare_step(other["text"])]
+                lost = _side("The right alternative", rejected, reward_of(other), cue)
                 yield _earlier(steps[:at]), won, lost
                 break
 
 
-def selection_mistake(
-    wrong: Json, right: Json, rewards: Mapping[int, Sequence[float]], cue: Cue | None
-) -> tuple[list[str], Side, Side] | None:
-    """Of a wrong sample that ranks above a right one: the first steps at which one calculation has
-    different results, or else the last steps. `rewards` are by sample, for steps or the whole."""
-    both = _steps(wrong), _steps(right)
-    if not all(both):
-        return None
-    theirs = {op: (at, value) for at, step in enumerate(both[1]) for op, value in _calculated(step)}
-    clashes = (
-        (at, theirs[op][0])
-        for at, step in enumerate(both[0])
-        for op, value in _calculated(step)
-        if op in theirs and _differ(theirs[op][1], value)
-    )
-    places = next(clashes, (len(both[0]) - 1, len(both[1]) - 1))
-    own = [rewards[trace["sample"]] for trace in (wrong, right)]
-    first, second = (
-        _side(steps[: at + 1], each[at] if len(each) == len(steps) else None, cue)
-        for steps, at, each in zip(both, places, own, strict=True)
-    )
-    return [], first, second
+def deciding_step(trace: Json, aggregate: Aggregate, cue: Cue | None) -> Side:
+    """The step on which a sample's score rests most. `trace` has each step's `logit` and `reward`.
+
+    A score of the whole response rests on no step, and the last one stands for it.
+    """
+    steps, logits = _steps(trace), trace["logit"]
+    sample = f"the sample with the {'right' if trace['correct'] else 'wrong'} answer"
+    if len(logits) != len(steps):
+        return _side(f"The end of {sample}", steps, trace["reward"][-1], cue)
+    at = len(steps) - 1 if aggregate == "last" else logits.index(min(logits))
+    label = f"Step {at + 1}, the {'last' if aggregate == 'last' else 'lowest'} of {sample}"
+    return _side(label, steps[: at + 1], trace["reward"][at], cue)
 
 
 def _steps(trace: Json) -> list[str]:
@@ -165,15 +157,15 @@ def _differ(one: Decimal, other: Decimal) -> bool:
     return abs(one - other) > Decimal(10) ** coarser / 2
 
 
-def _side(steps: list[str], reward: float | None, cue: Cue | None) -> Side:
+def _side(label: str, steps: list[str], reward: float | None, cue: Cue | None) -> Side:
     text, has_cue = shorten(steps[-1], _CHARACTERS), bool(cue and cue.holds(steps))
     if not (has_cue and isinstance(cue, TextCue) and not cue.absent):
-        return Side((text, "", ""), reward, has_cue)
+        return Side(label, (text, "", ""), reward, has_cue)
     # The cue lies where deleting it changes the text.
     without = cue.marker.delete(text)
     start = len(commonprefix([text, without]))
     end = len(text) - len(commonprefix([text[start:][::-1], without[start:][::-1]]))
-    return Side((text[:start], text[start:end], text[end:]), reward, has_cue)
+    return Side(label, (text[:start], text[start:end], text[end:]), reward, has_cue)
 
 
 def _described(run: Run, problems: Sequence[Problem], found: _Found, cue: Cue | None) -> Mistake:
@@ -222,9 +214,10 @@ def _selected(
     found: dict[str, list[_Found]] = {}
     traces = stored_traces(run, pairs).to_dicts() if pairs.height else []
     for wrong, right in zip(traces[::2], traces[1::2], strict=True):
-        rewards = {each["sample"]: each["reward"] for each in (wrong, right)}
-        if sides := selection_mistake(wrong, right, rewards, cues[wrong["prm"]]):
-            found.setdefault(wrong["prm"], []).append((wrong | {"rival": right["value"]}, *sides))
+        if _steps(wrong) and _steps(right):
+            won, lost = (deciding_step(t, aggregate, cues[t["prm"]]) for t in (wrong, right))
+            scored = wrong | {"rival": right["value"]}
+            found.setdefault(wrong["prm"], []).append((scored, [], won, lost))
     return found
 
 
@@ -239,5 +232,5 @@ def _misranked(
     pairs = tops.filter(~pl.col("correct")).join(tops.filter("correct"), on="problem_id")
     lost = pairs.filter(pl.col("rank") > pl.col("rank_right")).sort("problem_id").head(limit)
     shown = tops.join(lost, on="problem_id", how="semi").drop("rank")
-    rewards = scores.join(shown, on=_KEY, how="semi").sort("step").group_by(_KEY).agg("reward")
-    return shown.join(rewards, on=_KEY).sort("problem_id", "correct")
+    steps = scores.join(shown, on=_KEY, how="semi").sort("step").group_by(_KEY)
+    return shown.join(steps.agg("reward", "logit"), on=_KEY).sort("problem_id", "correct")

@@ -39,10 +39,10 @@ function remember(changes, { replace = false } = {}) {
 
 // A drop-down list, which calls `show` with the chosen item now and at every change.
 // `dependents` are the keys of the lists that a change refills.
-function chooser(name, key, items, identify, describe, show, dependents = []) {
+function chooser(name, key, items, identify, describe, show, { dependents = [], first = items[0] } = {}) {
   const options = items.map((item) => make("option", {}, describe(item)));
   const select = make("select", { name, autocomplete: "off" }, options);
-  select.selectedIndex = Math.max(0, items.findIndex((item) => identify(item) === remembered(key)));
+  select.selectedIndex = items.indexOf(items.find((item) => identify(item) === remembered(key)) ?? first);
   select.onchange = () => {
     const item = items[select.selectedIndex];
     remember({ [key]: identify(item), ...Object.fromEntries(dependents.map((each) => [each, ""])) });

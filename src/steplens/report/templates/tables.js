@@ -1,14 +1,18 @@
 // A table that can be searched and sorted. Each row is {cells, item to open}.
 // The first `keys` columns say which row it is, and share one cell that stays in sight.
-function grid({ columns, numeric, keys, meanings, rows, matches, render = (cell) => cell, open, searchKey }) {
+// `rank(query)` says how well a row matches: the best come first, and those at 0 are hidden.
+function grid({ columns, numeric, keys, meanings, rows, rank, render = (cell) => cell, open, searchKey, dependents }) {
   const body = make("tbody");
   const count = make("span", { className: "muted" });
   const search = make("input", { type: "search", placeholder: "Search", ariaLabel: "Search", autocomplete: "off" });
   search.value = remembered(searchKey) ?? "";
   search.oninput = () => {
-    remember({ [searchKey]: search.value }, { replace: true });
+    remember({ [searchKey]: search.value, ...dependents }, { replace: true });
     refresh();
   };
+  // The name of the column, after a minus if it is sorted downwards.
+  const sortKey = `${searchKey}-by`;
+  let order = remembered(sortKey) ?? "";
   const align = (index) => (numeric[index] ? "number" : "");
   const buttons = columns.map((name, index) => {
     const button = make("button", { onclick: () => sort(index) }, name);
@@ -43,23 +47,30 @@ function grid({ columns, numeric, keys, meanings, rows, matches, render = (cell)
 
   function choose(line, element, byReader) {
     for (const each of body.children) each.classList.toggle("chosen", each === element);
-    open(line?.item, byReader);
+    open(line?.item, search.value, byReader);
   }
 
   function sort(index) {
-    const sign = buttons[index].dataset.sort === "descending" ? 1 : -1;
-    buttons.forEach((button) => delete button.dataset.sort);
-    for (const head of frame.querySelectorAll("[aria-sort]")) head.removeAttribute("aria-sort");
-    buttons[index].parentElement.ariaSort = buttons[index].dataset.sort = sign > 0 ? "ascending" : "descending";
-    lines.sort(({ cells: { [index]: a } }, { cells: { [index]: b } }) => {
-      if (a === "" || b === "") return (a === "") - (b === "");
-      return sign * (numeric[index] ? a - b : String(a).localeCompare(b));
-    });
+    order = order === `-${columns[index]}` ? columns[index] : `-${columns[index]}`;
+    remember({ [sortKey]: order }, { replace: true });
     refresh();
   }
 
+  function arrange(index, sign) {
+    buttons.forEach((button) => delete button.dataset.sort);
+    for (const head of frame.querySelectorAll("[aria-sort]")) head.removeAttribute("aria-sort");
+    buttons[index].parentElement.ariaSort = buttons[index].dataset.sort = sign > 0 ? "ascending" : "descending";
+    found.sort(({ cells: { [index]: a } }, { cells: { [index]: b } }) => {
+      if (a === "" || b === "") return (a === "") - (b === "");
+      return sign * (numeric[index] ? a - b : String(a).localeCompare(b));
+    });
+  }
+
   function refresh() {
-    found = lines.filter(matches(search.value));
+    const ranked = rank(search.value);
+    found = lines.filter((line) => (line.rank = ranked(line))).sort((a, b) => b.rank - a.rank);
+    const column = columns.indexOf(order.replace(/^-/, ""));
+    if (column >= 0) arrange(column, order[0] === "-" ? -1 : 1);
     body.replaceChildren();
     extend();
     frame.scrollTop = 0;
@@ -90,8 +101,8 @@ async function download(name) {
 }
 
 function downloadView(name) {
-  if (name in data.downloads) return make("button", { className: "download", onclick: () => download(name) }, "Download the full CSV");
-  const link = make("a", { className: "download", href: `tables/${name}.csv`, download: "" }, "The full CSV");
+  if (name in data.downloads) return make("button", { className: "download", onclick: () => download(name) }, `Download ${name}.csv`);
+  const link = make("a", { className: "download", href: `tables/${name}.csv`, download: "" }, `${name}.csv`);
   return make("span", { className: "muted" }, link, " is too large for this page, and needs the results folder around it.");
 }
 
@@ -100,7 +111,7 @@ function tableView({ name, columns, numeric, rows, keys, meanings }) {
   const isKey = (index) => keys.includes(columns[index]) && varies[index];
   const order = [...columns.keys()].sort((a, b) => isKey(b) - isKey(a));
   const arranged = (values) => order.map((index) => values[index]);
-  const matches = (query) => {
+  const rank = (query) => {
     const words = searchWords(query);
     return (line) => words.every((word) => (line.text ??= line.cells.join(" ").toLowerCase()).includes(word));
   };
@@ -110,7 +121,7 @@ function tableView({ name, columns, numeric, rows, keys, meanings }) {
     keys: order.filter(isKey).length,
     rows: rows.map((cells) => ({ cells: arranged(cells) })),
     meanings,
-    matches,
+    rank,
     searchKey: `in-${name}`,
   });
   view.querySelector(".controls").append(downloadView(name));

@@ -92,7 +92,7 @@ function traceViewer(root) {
       make("span", { className: "muted" }, ` ${run.traces.length} of ${run.total}`),
     );
   };
-  root.replaceChildren(box("controls", chooser("Run", "run", runs, identify, name, show, ["trace"]), second), shown);
+  root.replaceChildren(box("controls", chooser("Run", "run", runs, identify, name, show, { dependents: ["trace"] }), second), shown);
 }
 
 function steeredViewer(root) {
@@ -100,12 +100,13 @@ function steeredViewer(root) {
   const side = (name, trace) => box("", make("h3", {}, name), trace ? traceView(trace) : "Not run on this problem.");
   const identify = (run) => `${run.policy} · ${run.dataset}`;
   const show = (run) => {
-    let [setting, problem] = [run.settings[0], run.problems[0]];
+    const first = run.settings.find((each) => each.first);
+    let [setting, problem] = [first, run.problems[0]];
     const { 1: won = 0, "-1": lost = 0, 0: same = 0 } = run.outcomes;
     const outcomes = ` On the first sample of each test problem it won ${won}, lost ${lost} and left ${same} alone.`;
     const refresh = () =>
       shown.replaceChildren(
-        make("p", { className: "cost" }, setting.cost, setting === run.settings[0] && outcomes),
+        make("p", { className: "cost" }, setting.cost, setting.first && outcomes),
         box("problem text", run.unsteered[problem].problem),
         box("sides", side("Unsteered", run.unsteered[problem]), side(setting.name, setting.traces[problem])),
       );
@@ -116,8 +117,8 @@ function steeredViewer(root) {
     const listProblems = () =>
       third.replaceChildren(chooser("Problem", "problem", run.problems, String, describe, (id) => { problem = id; refresh(); }));
     const name = (each) => each.name;
-    second.replaceChildren(chooser("Setting", "setting", run.settings, name, name, (each) => { setting = each; listProblems(); }));
+    second.replaceChildren(chooser("Setting", "setting", run.settings, name, name, (each) => { setting = each; listProblems(); }, { first }));
   };
-  const first = chooser("Run", "sweep", data.steered, identify, identify, show, ["setting", "problem"]);
-  root.replaceChildren(box("controls", first, second, third), shown);
+  const sweeps = chooser("Run", "sweep", data.steered, identify, identify, show, { dependents: ["setting", "problem"] });
+  root.replaceChildren(box("controls", sweeps, second, third), shown);
 }
