@@ -64,7 +64,7 @@ STUDY := testbed$(if $(filter 0,$(SEED)),,-$(SEED))
 
 test-testbed: setup
 	$(BIN)/steplens run --cores $(CORES) --config study=$(STUDY) seed=$(SEED) 'report={leave_out: []}'
-	STEPLENS_RESULTS=results/$(STUDY) $(BIN)/pytest tests/testbed/known_answers.py
+	STEPLENS_RESULTS=results/$(STUDY) $(BIN)/pytest tests/testbed/known_answers.py tests/testbed/in_browser.py
 
 test-overthinking: setup
 	$(BIN)/steplens run studies/overthinking.yaml --cores $(CORES) --config study=overthinking-$(SEED) seed=$(SEED)
