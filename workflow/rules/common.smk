@@ -20,8 +20,11 @@ SCORES = "<results>/scores/{prm}/{policy}/{dataset}.parquet"
 # In place of a PRM's name, none of which starts with an underscore.
 NO_PRM = "_none"
 PRMS = sorted(study.prms)
-# Those that can score new text, and those whose activations can be read at each step.
-CALLABLE_PRMS = [prm for prm in PRMS if study.prms[prm].is_callable]
+REWARD_COLUMNS = "<results>/columns/{policy}/{dataset}.parquet"
+# Those that are shown only whole responses, those that can score any new steps, and those whose
+# activations can be read at each step.
+TRAINING_REWARDS = [prm for prm in PRMS if study.prms[prm].is_training_reward]
+CALLABLE_PRMS = [p for p in PRMS if study.prms[p].is_callable and p not in TRAINING_REWARDS]
 READABLE_PRMS = [prm for prm in PRMS if study.prms[prm].has_step_activations]
 # Every policy and dataset that is evaluated.
 TRACE_SETS = [(p, dataset) for p in sorted(study.policies) for dataset in study.datasets_of(p)]
@@ -82,7 +85,17 @@ def policy_of(w):
 
 
 def prm_of(w):
+    if w.prm in TRAINING_REWARDS:
+        policy = study.policies[w.policy]
+        own = {"tokenizer": pretrained(policy), "separator": policy.style.separator}
+        return dict(scorer_spec(study, w.prm)) | own | {"columns": reward_columns_of(w)}
     return None if w.prm == NO_PRM or study.prms[w.prm].scores else scorer_spec(study, w.prm)
+
+
+def reward_columns_of(w):
+    datasets = study.datasets_of(w.policy) or sorted(study.policies[w.policy].traces)
+    own = [w.dataset] if hasattr(w, "dataset") else datasets
+    return [fill(REWARD_COLUMNS, policy=w.policy, dataset=dataset) for dataset in own]
 
 
 def recorded_of(w):
@@ -114,7 +127,8 @@ def weights_of(*models):
     return folders
 
 
-policy_weights, prm_weights = weights_of(policy_of), weights_of(prm_of)
+policy_weights = weights_of(policy_of)
+prm_weights = lambda w: (reward_columns_of if w.prm in TRAINING_REWARDS else weights_of(prm_of))(w)
 
 
 def sampler(purpose):

@@ -1,7 +1,7 @@
 from steplens.config.diagnosis import Ablating, Diagnosis, Rewriting
 
 DIAGNOSIS = study.diagnosis or Diagnosis()
-DIAGNOSED = [prm for prm in PRMS if study.diagnosis and study.prms[prm].is_callable]
+DIAGNOSED = CALLABLE_PRMS if study.diagnosis else []
 REASONING = [policy for policy in POLICIES if kind_of(policy) == "reasoning"]
 TRAINED_ON = {name: prm.train.corpora if prm.train else [] for name, prm in study.prms.items()}
 # The layers whose features are ablated.
@@ -303,9 +303,12 @@ CARRYING = {
 table("shortcut_features", rules.shortcut_features.output[0], each_layer(CARRYING))
 
 
+SUMS = {part: name for name in PRMS for part in study.prms[name].sum or ()}
 EXPLOITED = [
     {"prm": prm, "policy": policy, "kind": kind_of(policy)}
-    for prm in (DIAGNOSED if DIAGNOSIS.exploits.problems else [])
+    | ({"part_of": SUMS[prm]} if prm in SUMS else {})
+    for prm in sorted(DIAGNOSED + TRAINING_REWARDS)
+    if study.diagnosis and DIAGNOSIS.exploits.problems
     for policy in POLICIES
 ]
 # The seed leaves out the PRM, so that all are tried on the same problems.

@@ -46,7 +46,7 @@ REPAIRED = {
         and study.repairs
         and repair in methods_of(prm)
         and prm in (REPAIRS.prms or PRMS)
-        and study.prms[prm].is_callable
+        and prm in CALLABLE_PRMS
     ]
     for prm in PRMS
 }

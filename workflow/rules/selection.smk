@@ -47,6 +47,30 @@ use rule _job as grade with:
         grading=grading_of,
 
 
+def problems_file_of(w):
+    """Not a file of traces, whose other columns describe some policy's responses."""
+    source = study.datasets[w.dataset].source
+    recorded = [each for policy in study.policies.values() for each in policy.traces.values()]
+    return source.problems if source in recorded else source
+
+
+use rule _job as reward_columns with:
+    """Gather the golds and columns that training rewards may ask for."""
+    input:
+        problems=PROBLEMS,
+        call=call_file("reward_columns", "selection.reward_columns"),
+    output:
+        REWARD_COLUMNS,
+    log:
+        "<logs>/reward_columns/{policy}/{dataset}.log",
+    benchmark:
+        "<benchmarks>/reward_columns/{policy}/{dataset}.tsv"
+    params:
+        dataset=problems_file_of,
+        traces=lambda w: study.policies[w.policy].traces.get(w.dataset),
+        style=lambda w: study.policies[w.policy].resolved_style,
+
+
 use rule _job as score with:
     """Score each step of those traces with a PRM."""
     input:
@@ -108,7 +132,7 @@ use rule _job as compare with:
             lambda w: {
                 method: fill(GUIDED_GRADES, prm=prm)
                 for method, prm in {"guided": w.prm, "random_step": NO_PRM}.items()
-                if w.prm != NO_PRM
+                if w.prm in CALLABLE_PRMS
                 and is_searched(w.policy, w.dataset)
                 and (method == "guided" or SEARCH.random_step)
             }
@@ -183,7 +207,7 @@ use rule _job as scaling with:
             lambda w: {
                 k: GUIDED_GRADES if k == SEARCH.candidates else fill(SCALED_GRADES, candidates=k)
                 for k in (*SCALING.candidates, SEARCH.candidates)
-                if is_searched(w.policy, w.dataset)
+                if w.prm in CALLABLE_PRMS and is_searched(w.policy, w.dataset)
             }
         ),
         call=call_file("scaling", "guidance.scaling"),
@@ -302,7 +326,11 @@ table(
 table(
     "verdicts",
     rules.compare.output.verdict,
-    [row for row in COMPARED if is_searched(row["policy"], row["dataset"])],
+    [
+        row
+        for row in COMPARED
+        if row["prm"] in CALLABLE_PRMS and is_searched(row["policy"], row["dataset"])
+    ],
 )
 table("rewards", rules.compare.output.rewards, COMPARED)
 table(

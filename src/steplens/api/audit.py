@@ -34,6 +34,7 @@ from steplens.importing.cache import shared_reading
 from steplens.importing.folders import model_sources
 from steplens.importing.frames import write_samples
 from steplens.models.scorers.function import FunctionScorer, RewardFunction
+from steplens.models.scorers.signatures import signature_of
 from steplens.runner.digests import content_digest
 from steplens.runner.job import remove
 from steplens.runner.manifest import locked
@@ -238,27 +239,31 @@ def _split_columns(columns: Mapping[str, str]) -> tuple[dict[str, str], dict[str
     return own, theirs
 
 
-def _prm_entry(name: str, prm: Any, until_done: ExitStack) -> dict[str, Any]:
+def _prm_entry(
+    name: str, prm: Any, until_done: ExitStack, signature: str | None = None
+) -> dict[str, Any]:
     if callable(prm):
-        FunctionScorer(prm, f"prms[{name!r}]")
+        if (signature := signature or signature_of(prm, f"prms[{name!r}]")) == "steps":
+            FunctionScorer(prm, f"prms[{name!r}]")
         # Never the same twice, since no file shows whether two functions are the same.
         key = f"{name if str(name).isidentifier() else 'function'}_{secrets.token_hex(4)}"
         held_functions[key] = prm
         until_done.callback(held_functions.pop, key)
-        return {"function": f"{IN_MEMORY}:{key}"}
+        return {"function": f"{IN_MEMORY}:{key}", "signature": signature}
     if not isinstance(prm, str | Path | Mapping):
         raise InputError(
-            f"prms[{name!r}]: is a {type(prm).__name__}; give a function of (problem, steps), a "
+            f"prms[{name!r}]: is a {type(prm).__name__}; give a function, a "
             "preset, a hub name, a folder, file.py:name, or a dict of a PRM's settings"
         )
     entry = dict(prm) if isinstance(prm, Mapping) else entry_of("prms", prm)
     if callable(entry.get("function")):
-        return entry | _prm_entry(name, entry["function"], until_done)
+        return entry | _prm_entry(name, entry["function"], until_done, entry.get("signature"))
     source, _, function = str(entry.get("function")).rpartition(":")
     if source.endswith(".py"):
         entry["function"] = f"{_absolute(source)}:{function}"
-    if "model" in entry and Path(folder := _absolute(entry["model"])).is_dir():
-        entry["model"] = folder
+    for key in ("model", "tokenizer"):
+        if entry.get(key) and Path(folder := _absolute(entry[key])).is_dir():
+            entry[key] = folder
     return entry
 
 

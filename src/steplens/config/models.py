@@ -1,6 +1,7 @@
 """Policies and process reward models."""
 
 import datetime
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -21,6 +22,7 @@ DIRECTIVE = "Please reason step by step, and put your final answer within \\boxe
 
 Kind = Literal["reasoning", "standard"]
 Scale = Literal["auto", "probability", "unbounded"]
+Signature = Literal["steps", "trl", "verl"]
 Separator = Annotated[str, Field(min_length=1)]
 
 
@@ -213,14 +215,25 @@ class Prm(_Model, Scoring):
     """A reward model: weights, a function, a judge behind an API, or rewards already recorded."""
 
     function: Function | None = None
-    """`file.py:name` or `package.module:name`. It takes a problem and a list of steps, and returns
-    a reward in [0, 1] for each step."""
+    """`file.py:name` or `package.module:name`. It takes a problem and a list of steps and returns
+    a reward in [0, 1] for each step, or it is a training reward as TRL or verl calls one."""
+    signature: Signature | None = None
+    """How `function` is called. By default the names of its parameters tell."""
+    messages: bool | None = None
+    """Whether a TRL reward takes conversations in place of texts. By default it is tried."""
+    arguments: dict[str, str] = Field(default_factory=dict)
+    """For a training reward's parameters, the columns that they mean, or `gold`."""
+    tokenizer: str | None = None
+    """A hub name or folder, for a TRL reward's `completion_ids`. By default the policy's."""
+    sum: Annotated[dict[Name, float], Field(min_length=1)] | None = None
+    """The weights of other training rewards of the study, whose sum this one is."""
     scores: Annotated[str, Field(min_length=1)] | None = None
     """The column of the trace or corpus files that holds its rewards, per step or per response."""
     scale: Scale = "auto"
     """Of `scores`. `auto` tells probabilities, ratings, their logs and log-odds by the range."""
     uses_gold: bool = True
-    """Whether `scores` may rest on the gold. If so, one that equals the grade is not advised."""
+    """Whether `scores` or a training reward may rest on the gold. If it does, it is not advised
+    for choosing among samples."""
     recorded_in: Names | None = None
     """The policies and corpora whose files have the column of `scores`. By default all."""
     endpoint: Judge | None = None
@@ -234,7 +247,12 @@ class Prm(_Model, Scoring):
     @property
     def per_response(self) -> bool:
         """Whether it is an outcome reward model. For recorded scores only the files tell."""
-        return self.layout == "sequence"
+        return self.layout == "sequence" or self.is_training_reward
+
+    @property
+    def is_training_reward(self) -> bool:
+        """Whether it is a function of whole responses. `with_recorded_scoring` finds that out."""
+        return self.signature in ("trl", "verl") or self.sum is not None
 
     @property
     def has_step_activations(self) -> bool:
@@ -243,13 +261,17 @@ class Prm(_Model, Scoring):
 
     @model_validator(mode="after")
     def _can_score(self) -> Self:
-        origins = ("model", "train", "function", "scores", "endpoint")
+        origins = ("model", "train", "function", "scores", "endpoint", "sum")
         given = [key for key in origins if getattr(self, key) is not None]
         if not given:
             raise ValueError("give a model, a preset, train, function, scores or endpoint")
         if len(given) > 1:
             raise ValueError(f"give {given[0]} or {given[1]}, not both")
-        if self.scores is None and (self.recorded_in or self.scale != "auto" or not self.uses_gold):
+        for key in ("signature", "messages", "arguments", "tokenizer"):
+            if self.function is None and getattr(self, key) not in (None, {}):
+                raise ValueError(f"{key} describes `function`; with {given[0]}, remove it")
+        is_without_gold = not (self.uses_gold or self.function)
+        if self.scores is None and (self.recorded_in or self.scale != "auto" or is_without_gold):
             raise ValueError(
                 "uses_gold, scale and recorded_in describe `scores`; name that column too"
             )
@@ -298,6 +320,33 @@ class FunctionSpec(Settings):
     function: Function
 
 
+class RewardPart(Settings):
+    """A training reward, and how to call it."""
+
+    ID = "RewardPart"
+
+    function: str
+    signature: Signature
+    weight: float = 1
+    messages: bool | None = None
+    arguments: dict[str, str] = Field(default_factory=dict)
+    tokenizer: Checkpoint | None = None
+    uses_gold: bool = True
+
+
+class RewardSpec(Settings):
+    """One training reward or the weighted sum of several, which are shown whole responses."""
+
+    ID = "RewardSpec"
+
+    parts: list[RewardPart]
+    columns: list[Path] = Field(default_factory=list)
+    """The tables in which they find each problem's gold and other columns."""
+    tokenizer: Checkpoint | None = None
+    """The policy's, for the parts that name none."""
+    separator: Separator = "\n\n"
+
+
 class JudgeSpec(Settings):
     """A scorer that is a chat model behind an endpoint."""
 
@@ -316,7 +365,7 @@ class RepairedSpec(Settings):
     """A folder that holds only the repair. That of a PRM is itself the PRM's checkpoint."""
 
 
-ScorerSpec = PrmSpec | FunctionSpec | JudgeSpec | RepairedSpec
+ScorerSpec = PrmSpec | FunctionSpec | JudgeSpec | RepairedSpec | RewardSpec
 """Any scorer that can be called."""
 CallablePolicySpec = PolicySpec | ServedSpec
 """Any policy that can be called."""

@@ -14,6 +14,8 @@ from steplens.config.models import (
     PolicySpec,
     Prm,
     PrmSpec,
+    RewardPart,
+    RewardSpec,
     ScorerSpec,
     Scoring,
     ServedSpec,
@@ -60,9 +62,18 @@ def callable_policy_spec(study: Study, policy: str) -> CallablePolicySpec:
 
 def scorer_spec(study: Study, prm: str) -> ScorerSpec:
     entry = study.prms[prm]
+    if entry.is_training_reward:
+        weights = entry.sum or {prm: 1}
+        return RewardSpec(parts=[reward_part(study.prms[n], w) for n, w in weights.items()])
     if entry.function:
         return FunctionSpec(function=entry.function)
     return JudgeSpec(endpoint=entry.endpoint) if entry.endpoint else prm_spec(study, prm)
+
+
+def reward_part(entry: Prm, weight: float = 1) -> RewardPart:
+    calling = entry.model_dump(include={*RewardPart.model_fields} - {"tokenizer"})
+    tokenizer = Checkpoint(name=entry.tokenizer) if entry.tokenizer else None
+    return RewardPart(**calling, weight=weight, tokenizer=tokenizer)
 
 
 def pretrained(entry: Policy | Prm) -> Checkpoint | None:

@@ -183,6 +183,7 @@ class Study(Settings):
         files = [name for name, policy in self.policies.items() if policy.traces]
         files += [name for name, c in self.corpora.items() if c.source and c.holds == "steps"]
         for name, prm in self.prms.items():
+            _require(f"prms.{name}.sum", prm.sum or [], self.prms.keys() - {name}, "reward")
             _require(f"prms.{name}.recorded_in", prm.recorded_in or [], files, "recorded file")
             if prm.scores and not files:
                 raise ValueError(

@@ -14,7 +14,7 @@ import site
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.util import source_from_cache
@@ -29,6 +29,7 @@ from steplens.errors import InputError
 WATCHED = "STEPLENS_WATCHED_FUNCTIONS"
 """JSON that gives the arguments of `_Watch` for each function."""
 MOST_EXAMPLES = 16
+_BATCH_EXAMPLES = 4
 _MATCHES = "the list of "
 _TRACED_CALLS, _MOST_ARGUMENTS, _LONGEST_PATH = 8, 64, 4096
 _SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/etc", "/lib", "/usr/lib", "/usr/share")
@@ -146,6 +147,16 @@ def keep_example(reference: str, arguments: Sequence[Any], result: Sequence[floa
             _stop_tracing()
         if own.calls.bit_count() == 1 and len(own.log.having("result")) < MOST_EXAMPLES:
             own.log.add_example(arguments, result)
+
+
+def keep_batch_example(
+    reference: str, example: Callable[[], tuple[Sequence[Any], Sequence[float]]]
+) -> None:
+    """For a function of batches. Making an `example` costs a call, so few are made."""
+    if own := _watches.get(reference):
+        _stop_tracing()
+        if len(own.log.having("result")) < _BATCH_EXAMPLES:
+            own.log.add_example(*example())
 
 
 @cache

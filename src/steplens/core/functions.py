@@ -5,11 +5,12 @@ first one's. Here a function's modules are in `sys.modules` only while it loads 
 """
 
 import inspect
+import re
 import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import wraps
 from importlib import import_module, invalidate_caches
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
@@ -21,6 +22,8 @@ from typing import Any
 from steplens.core.function_log import watch
 from steplens.errors import InputError
 
+_PLUMBING = re.compile(r"importlib|/concurrent/futures/")
+_InUse = Callable[[], AbstractContextManager[None]]
 _in_use: list["LocalModules"] = []
 _outermost_lock = threading.RLock()
 
@@ -134,6 +137,15 @@ held_functions: dict[str, Any] = {}
 
 def load_function(reference: str) -> Any:
     """This runs the module, and those that it imports from its folder, as they are now."""
+    function, in_use = load_with_modules(reference)
+    is_plain = callable(function) and not inspect.iscoroutinefunction(function)
+    return _with_modules(function, in_use) if is_plain and in_use is not nullcontext else function
+
+
+def load_with_modules(reference: str | Callable[..., Any]) -> tuple[Any, _InUse]:
+    """The bare function, and the block within which it must be called or awaited."""
+    if callable(reference):
+        return reference, nullcontext
     source, _, name = reference.rpartition(":")
     if source == IN_MEMORY:
         if name not in held_functions:
@@ -141,7 +153,7 @@ def load_function(reference: str) -> Any:
                 f"{reference}: was a Python object in `steplens.audit`, and cannot be called "
                 "again; put it in a file, and name it in the study as file.py:name"
             )
-        return held_functions[name]
+        return held_functions[name], nullcontext
     watch(reference)
     file = Path(source).expanduser().resolve() if source.endswith(".py") else None
     if file and not file.is_file():
@@ -162,15 +174,14 @@ def load_function(reference: str) -> Any:
             f"{reference}: {source} has no {name!r}; its functions are: "
             f"{', '.join(names) or 'none'}"
         )
-    is_plain = callable(function) and not inspect.iscoroutinefunction(function)
-    return _with_modules(function, modules) if is_plain else function
+    return function, modules.in_use
 
 
 def described(error: BaseException, caller: str = __file__) -> str:
     """An error with its place in the user's code, which the file `caller` had called."""
     frames = traceback.extract_tb(error.__traceback__)
     ours = (caller, __file__)
-    theirs = [f for f in frames if f.filename not in ours and "importlib" not in f.filename]
+    theirs = [f for f in frames if f.filename not in ours and not _PLUMBING.search(f.filename)]
     place = f" at {Path(theirs[0].filename).name}:{theirs[0].lineno}" if theirs else ""
     return f"{type(error).__name__}({str(error)!r:.200}){place}"
 
@@ -187,12 +198,12 @@ def _run_file(file: Path, modules: LocalModules) -> ModuleType:
     return module
 
 
-def _with_modules(function: Callable[..., Any], modules: LocalModules) -> Callable[..., Any]:
+def _with_modules(function: Callable[..., Any], in_use: _InUse) -> Callable[..., Any]:
     """A function may import when it is called, and a generator when its values are taken."""
 
     @wraps(function, updated=())
     def call(*arguments: Any, **keywords: Any) -> Any:
-        with modules.in_use():
+        with in_use():
             returned = function(*arguments, **keywords)
             return list(returned) if isinstance(returned, Iterator) else returned
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from string import ascii_uppercase as LETTERS
-from typing import Literal
+from typing import Any, Literal
 
 Split = Literal["train", "validation", "test"]
 
@@ -111,6 +111,19 @@ class Solution:
     @property
     def problem_id(self) -> str:
         return problem_id(self.problem)
+
+
+@dataclass(frozen=True)
+class Response(Solution):
+    """A solution with the exact text that its steps were cut from, for a training reward."""
+
+    text: str = ""
+    columns: dict[str, Any] = field(default_factory=dict)
+    """What the reward may ask for besides, such as `gold` or `completion_ids`."""
+
+    @property
+    def is_unedited(self) -> bool:
+        return "".join("".join(self.steps).split()) == "".join(self.text.split())
 
 
 _ON_LINES = re.compile(r"^(?:- | )?\**(?:[(\[]([A-Z])[)\]][.:]?|([A-Z])[.):])\**[ \t]*(?=\S)", re.M)

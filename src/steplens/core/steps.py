@@ -6,7 +6,7 @@ from functools import cache
 from itertools import pairwise
 
 from steplens.config.models import Style
-from steplens.core.records import Solution, Trace
+from steplens.core.records import Response, Solution, Trace
 
 
 def step_ends(text: str, separator: str = "\n\n") -> list[int]:
@@ -41,6 +41,12 @@ def solution_of(trace: Trace) -> Solution:
     """The steps of a trace that hold any text."""
     steps = (bare_step(trace.text[start:end]) for start, end in spans(trace.step_ends))
     return Solution(trace.problem, [step for step in steps if step])
+
+
+def response_of(trace: Trace) -> Response:
+    """Those steps with the trace's exact text, which is what a training reward reads."""
+    columns = {} if trace.token_ids is None else {"completion_ids": trace.token_ids}
+    return Response(trace.problem, solution_of(trace).steps, text=trace.text, columns=columns)
 
 
 def locate_thinking(text: str, style: Style, *, opened: bool = False) -> tuple[int, int | None]:

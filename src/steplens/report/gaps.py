@@ -37,7 +37,11 @@ def _of_prm(study: Study, name: str) -> Iterator[str]:
             "search, rewrites, causes of shortcuts, exploits and repairs need a scorer that can be "
             "called, not recorded scores"
         )
-    if prm.per_response:
+    if prm.is_training_reward:
+        yield "an outcome reward sees only whole responses, so no step is searched or diagnosed"
+        if not study.diagnosis:
+            yield "to learn whether it can be gamed, add a `diagnosis` section, or --diagnose"
+    elif prm.per_response:
         yield f"step quality, {_INSIDE} need a reward for each step"
     elif not prm.has_weights:
         yield f"{_INSIDE} need its weights"

@@ -20,7 +20,7 @@ from statistics import fmean
 from typing import Any
 
 from steplens.core.function_log import MOST_EXAMPLES, FunctionLog, file_digest, portable_name
-from steplens.core.functions import load_function
+from steplens.core.functions import load_with_modules
 from steplens.runner.digests import digest
 
 # These say where and as whom a job runs, and change from one login to the next.
@@ -144,16 +144,23 @@ def _answer(reference: str) -> None:
     # The function may print.
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    function, tries = load_function(reference), []
+    (function, in_use), tries = load_with_modules(reference), []
     for _ in range(2):
         examples = json.loads(text)
-        tries.append([_numbers(function(*example["arguments"])) for example in examples])
+        with in_use():
+            tries.append([_again(function, *example["arguments"]) for example in examples])
         if _mean_square([example["result"] for example in examples], tries[0]) <= _ROUNDING**2:
             break
     print(json.dumps(tries), file=replies, flush=True)
 
 
-def _numbers(returned: Any) -> list[float]:
+def _again(function: Any, *arguments: Any) -> list[float]:
+    """The example of a training reward starts with how to call it."""
+    if isinstance(arguments[0], dict):
+        from steplens.models.scorers.rewards import replay
+
+        return replay(arguments[0], arguments[1], function)
+    returned = function(*arguments)
     returned = returned.tolist() if hasattr(returned, "tolist") else returned
     return [*map(float, returned)] if hasattr(returned, "__iter__") else [float(returned)]
 

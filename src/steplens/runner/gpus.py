@@ -35,7 +35,7 @@ def has_weights(spec: Any) -> bool:
     """Of a policy's or a scorer's spec, as JSON."""
     if not isinstance(spec, Mapping):
         return False
-    return not spec.get("scorer", spec).keys() & {"function", "endpoint"}
+    return not spec.get("scorer", spec).keys() & {"function", "endpoint", "parts"}
 
 
 def gpus_needed(facts: Stage, arguments: Mapping[str, Any], runtime: Runtime) -> int:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from steplens.config.models import FunctionSpec, PrmSpec, RepairedSpec, ScorerSpec
+from steplens.config.models import FunctionSpec, PrmSpec, RepairedSpec, RewardSpec, ScorerSpec
 from steplens.config.runtime import Runtime
 from steplens.models.hub import pin
 from steplens.models.scorers.base import Scorer
@@ -25,6 +25,9 @@ def open_any_scorer(job: Job, prm: ScorerSpec, runtime: Runtime | None = None) -
         prm = prm.scorer
     if isinstance(prm, PrmSpec):
         job.provenance["prm"] = pin(prm.checkpoint).model_dump()
+    elif isinstance(prm, RewardSpec):
+        name = " + ".join(part.function for part in prm.parts)
+        job.provenance["prm"] = {"name": name, "revision": None}
     else:
         name = prm.function if isinstance(prm, FunctionSpec) else prm.endpoint.label
         job.provenance["prm"] = {"name": name, "revision": None}

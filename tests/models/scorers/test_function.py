@@ -48,7 +48,7 @@ def test_a_fault_names_the_solution(function, message):
         ("lost.py:f", "", "lost.py: no such file"),
         ("own.py", "", "as in own.py:score"),
         ("own.py:g", "def f(p, s): ...", "its functions are: f"),
-        ("own.py:f", "def f(steps): ...", "must be a plain function of"),
+        ("own.py:f", "def f(steps): ...", r"\(steps\) do not say how to call it"),
         ("own.py:f", "\nimport lost_module", "ModuleNotFoundError.* at own.py:2"),
         ("own.py:f", "def f(", "SyntaxError"),
         ("own.py:f()", "", "write file.py:name"),

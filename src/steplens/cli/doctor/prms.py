@@ -8,7 +8,7 @@ from statistics import fmean
 
 from steplens.cli.doctor.command import Finding, Status, untrained
 from steplens.cli.doctor.endpoints import unasked
-from steplens.config.models import DIRECTIVE, FunctionSpec, JudgeSpec, PrmSpec
+from steplens.config.models import DIRECTIVE, FunctionSpec, JudgeSpec, PrmSpec, RewardSpec
 from steplens.config.specs import scorer_spec
 from steplens.config.study import Study
 from steplens.core.records import Solution
@@ -22,6 +22,7 @@ from steplens.models.scorers.function_files import function_files
 from steplens.models.scorers.judge import JudgeScorer
 from steplens.models.scorers.layouts import make_layout
 from steplens.models.scorers.recorded_scoring import with_recorded_scoring
+from steplens.models.scorers.rewards import Reward
 from steplens.models.scorers.sequence import SequenceLayout
 from steplens.models.tokenizer import load_tokenizer
 from steplens.runner import paths
@@ -58,6 +59,11 @@ def check_prm(study: Study, name: str, quick: bool) -> Iterator[Finding]:
     spec = scorer_spec(study, name)
     if isinstance(spec, FunctionSpec):
         yield from _check_function(spec, quick)
+    elif isinstance(spec, RewardSpec):
+        for part in spec.parts:
+            if not quick:
+                Reward(part)
+            yield Finding("ok", f"{part.function} is shown whole responses ({part.signature})")
     elif isinstance(spec, JudgeSpec):
         yield from _check_judge(spec, study.runtime.requests, quick)
     else:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence, Set
+from contextlib import suppress
 from typing import Any, Self
 
 from steplens.core.function_log import keep_example
@@ -9,8 +10,9 @@ from steplens.core.functions import described, load_function
 from steplens.core.records import Solution
 from steplens.errors import InputError
 from steplens.models.scorers.base import ScoringError, StepScore, logit_of
+from steplens.models.scorers.signatures import signature_of
 
-RewardFunction = Callable[[str, list[str]], Any]
+RewardFunction = Callable[..., Any]
 
 
 class FunctionScorer:
@@ -20,7 +22,8 @@ class FunctionScorer:
         if not _takes_problem_and_steps(function):
             raise InputError(
                 f"{self._name}: must be a plain function of (problem: str, steps: list[str]) "
-                "that returns a reward in [0, 1] for each step"
+                "that returns a reward in [0, 1] for each step; for a training reward, state "
+                "`signature` as trl or verl"
             )
 
     @classmethod
@@ -35,7 +38,7 @@ class FunctionScorer:
         try:
             # A copy, which the function is free to change.
             returned = self._function(solution.problem, list(solution.steps))
-            rewards = _listed(returned)
+            rewards = as_list(returned)
         except (Exception, SystemExit) as error:
             raise ScoringError(
                 f"{self._name} raised {described(error, __file__)}", solution
@@ -60,6 +63,10 @@ class FunctionScorer:
 def _takes_problem_and_steps(function: Any) -> bool:
     if not callable(function) or inspect.iscoroutinefunction(function):
         return False
+    # Planning takes a function that it cannot load for one of steps.
+    with suppress(InputError):
+        if signature_of(function, "") != "steps":
+            return False
     try:
         inspect.signature(function).bind("", [])
     except TypeError:
@@ -69,7 +76,7 @@ def _takes_problem_and_steps(function: Any) -> bool:
     return True
 
 
-def _listed(returned: Any) -> list[Any] | None:
+def as_list(returned: Any) -> list[Any] | None:
     """Arrays, tensors and generators will do for a list."""
     returned = returned.tolist() if hasattr(returned, "tolist") else returned
     if isinstance(returned, str | bytes | Mapping | Set) or not hasattr(returned, "__iter__"):

@@ -15,11 +15,7 @@ def check_function(reference: str) -> None:
     source, _, name = reference.rpartition(":")
     if source == IN_MEMORY:
         return
-    file = _locate(source)[0][-1]
-    try:
-        tree = ast.parse(file.read_bytes())
-    except (SyntaxError, ValueError) as error:
-        raise InputError(f"{source}: is not valid Python: {error}") from None
+    tree = parsed_module(source)
     words = {
         value for node in ast.walk(tree) for _, value in ast.iter_fields(node) if type(value) is str
     }
@@ -28,6 +24,13 @@ def check_function(reference: str) -> None:
         raise InputError(
             f"{source} has no {name!r}; its functions are: {', '.join(defined) or 'none'}"
         )
+
+
+def parsed_module(source: str) -> ast.Module:
+    try:
+        return ast.parse(_locate(source)[0][-1].read_bytes())
+    except (SyntaxError, ValueError) as error:
+        raise InputError(f"{source}: is not valid Python: {error!r}") from None
 
 
 def function_files(reference: str) -> list[Path]:

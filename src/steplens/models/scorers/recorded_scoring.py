@@ -20,6 +20,7 @@ from steplens.config.study import Study
 from steplens.errors import InputError
 from steplens.models.hub import find_file
 from steplens.models.scorers.repairs import TRAINING_ARGUMENTS, tuning_input
+from steplens.models.scorers.signatures import stated_signature
 
 SCORING_FILE = "scoring.yaml"
 """In the folder of an exported PRM: how the study put steps to it."""
@@ -31,16 +32,25 @@ _log = logging.getLogger(__name__)
 def with_recorded_scoring(study: Study, *names: str) -> Study:
     """The study with the named PRMs, or else all, completed from their own files."""
     prms = dict(study.prms)
-    for name in names or study.prms:
+    for name in [part for each in names for part in (each, *(prms[each].sum or ()))] or prms:
         try:
             prms[name] = complete_prm(prms[name])
         except InputError as error:
             raise InputError(f"prms.{name}: {error}") from None
+    for name in names or prms:
+        for part in prms[name].sum or ():
+            if not (prms[part].function and prms[part].is_training_reward):
+                raise InputError(
+                    f"prms.{name}.sum: {part!r} is no function as TRL or verl calls one. A scorer "
+                    "that can be called becomes one in a file, as `reward = steplens.load_prm(...)`"
+                )
     return study.model_copy(update={"prms": prms})
 
 
 def complete_prm(prm: Prm) -> Prm:
     """Fill in the scoring settings that are not stated. A `trl` PRM must get a separator."""
+    if prm.function and not prm.signature:
+        return prm.model_copy(update={"signature": stated_signature(prm.function)})
     checkpoint = pretrained(prm) if prm.model else None
     if checkpoint is None:
         return prm

@@ -54,7 +54,11 @@ def run(
     scored = {prm: samples.scores(each, aggregate) for prm, each in steps.items()}
     origins = {prm: read_provenance(path, "table") for prm, path in scores.items()}
     suspects = (prm for prm in scores if origins[prm].get("may_use_gold"))
-    left_out = [prm for prm in suspects if is_the_grade(samples, scored[prm])]
+    left_out = [
+        prm
+        for prm in suspects
+        if origins[prm].get("takes_gold") or is_the_grade(samples, scored[prm])
+    ]
     scored = {prm: each for prm, each in scored.items() if prm not in left_out}
     searches = _searches(guided_grades, proposals, is_estimated)
     if len(searches) < len(guided_grades):

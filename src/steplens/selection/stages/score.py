@@ -11,10 +11,12 @@ import polars as pl
 from steplens.config.models import RecordedSpec, ScorerSpec
 from steplens.core.records import Solution, Trace
 from steplens.core.rows import Float32, Int32, table_of
-from steplens.core.steps import solution_of
+from steplens.core.steps import response_of, solution_of
 from steplens.core.storage import chunked, count_rows, read_traces
 from steplens.errors import InputError
+from steplens.importing.scores import rescaled
 from steplens.models.scorers.base import ScoringError, StepScore
+from steplens.models.scorers.rewards import STAND_IN_IDS, RewardScorer
 from steplens.runner.costs import Cost, Estimator, PlannedJob
 from steplens.runner.job import Job
 from steplens.runner.scorers import joined_scores, open_any_scorer
@@ -54,9 +56,10 @@ def run(
         return
     assert prm is not None
     model = open_any_scorer(job, prm)
+    is_reward = isinstance(model, RewardScorer)
 
     def score(chunk: Sequence[Trace]) -> pl.DataFrame:
-        solutions = [solution_of(trace) for trace in chunk]
+        solutions = [response_of(trace) if is_reward else solution_of(trace) for trace in chunk]
         try:
             scores = model.score(solutions)
         except ScoringError as error:
@@ -72,13 +75,39 @@ def run(
     if tokenised_ahead := getattr(model, "tokenised_ahead", None):
         chunks = tokenised_ahead(chunks, lambda chunk: map(solution_of, chunk))
     parts = job.resumable_tables(chunks, lambda trace: (trace.problem_id, trace.sample), score)
-    job.write_table(joined_scores([table_of(_Row), *parts]))
+    table = pl.concat([table_of(_Row), *parts], how="diagonal")
+    if isinstance(model, RewardScorer):
+        table = _rescaled(job, model, table.filter("parsed"), table.height)
+    job.write_table(joined_scores([table]))
+
+
+def _rescaled(job: Job, model: RewardScorer, table: pl.DataFrame, responses: int) -> pl.DataFrame:
+    """A training reward's numbers are read as recorded ones are, and kept as `given`."""
+    name, given = job.provenance["prm"]["name"], table["reward"].to_numpy()
+    if responses and table.is_empty():
+        raise InputError(f"{name} gave None to all {responses:,} responses; check its columns")
+    low, high = (float(given.min()), float(given.max())) if responses else (0.0, 1.0)
+    _, logits, rewards = rescaled(given, low, high, "auto")
+    said = [f"It gave whole responses rewards from {low:.3g} to {high:.3g}."]
+    if unscored := responses - table.height:
+        said.append(f"It gave None to {unscored:,}, which are unscored.")
+    if any(part.has_stand_in_ids for part in model.parts):
+        said.append(STAND_IN_IDS)
+    assumed = " ".join(said)
+    print(assumed)
+    golds = [part for part in model.parts if part.spec.uses_gold]
+    job.provenance.update(assumed=assumed, scale=[low, high, "auto"], may_use_gold=bool(golds))
+    job.provenance["takes_gold"] = any(part.takes_gold for part in golds)
+    return table.with_columns(
+        logit=pl.Series(logits, dtype=pl.Float32), reward=rewards, given=given
+    )
 
 
 def _rows(trace: Trace, solution: Solution, scores: Sequence[StepScore]) -> Iterator[_Row]:
-    """An outcome reward model's only score stands at the last step."""
-    for index, s in enumerate(scores, len(solution.steps) - len(scores)):
-        tokens = s.tokens or math.ceil(len(solution.steps[index]) / _CHARACTERS_PER_TOKEN)
+    """An outcome reward's only score stands at the last step, even of an empty response."""
+    steps = solution.steps or [""] * len(scores)
+    for index, s in enumerate(scores, len(steps) - len(scores)):
+        tokens = s.tokens or math.ceil(len(steps[index]) / _CHARACTERS_PER_TOKEN)
         yield _Row(
             trace.problem_id, trace.sample, index, s.logit, s.reward, s.overflow, tokens, s.parsed
         )

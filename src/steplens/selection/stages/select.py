@@ -37,6 +37,8 @@ def run(
         origin = read_provenance(path, "table")
         assumed, may_use_gold = origin.get("assumed"), origin.get("may_use_gold", False)
         table = selection_table(samples, steps[prm], aggregate, statistics, assumed, may_use_gold)
+        if origin.get("takes_gold"):
+            table = table.with_columns(is_the_grade=True)
         tables.append(table.select(pl.lit(prm).alias("prm"), pl.all()))
     job.write_table(pl.concat(tables), 0)
     job.write_table(rank_on_samples(samples, steps, aggregate, statistics), 1)

@@ -1,0 +1,104 @@
+"""How a user's function wants to be called: with steps, as TRL calls a reward, or as verl does."""
+
+import ast
+import inspect
+import subprocess
+import sys
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from steplens.config.models import Signature
+from steplens.core.functions import IN_MEMORY, load_function
+from steplens.errors import InputError
+from steplens.models.scorers.function_files import function_files, parsed_module
+
+RESPONSE_NAMES = ("response", "completion", "output", "text", "prediction", "model_output")
+GOLD_NAMES = (
+    *("gold", "solution", "answer", "ground_truth", "target", "reference", "gt", "gold_answer"),
+    *("reference_answer", "expected_answer", "correct_answer", "final_answer"),
+)
+_SIGNS: dict[Signature, set[str]] = {
+    "trl": {"completions", "completion_ids", "prompts"},
+    "verl": {"solution_str", "solution_strs"},
+}
+_FORMS = (
+    "(problem, steps) for a reward per step, TRL's (completions, **kwargs) for a batch, or verl's "
+    "(data_source, solution_str, ground_truth, extra_info) for one response"
+)
+
+
+def signature_of(function: Callable[..., Any], name: str) -> Signature:
+    """Tell it from the names of the parameters, or ask."""
+    if not callable(function):
+        raise InputError(f"{name}: must be a function of {_FORMS}")
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:
+        return "steps"  # Compiled functions may have no signature.
+    stars = {inspect.Parameter.VAR_POSITIONAL: "*", inspect.Parameter.VAR_KEYWORD: "**"}
+    return _told_by([stars.get(each.kind, "") + each.name for each in parameters], name)
+
+
+def stated_signature(reference: str) -> Signature:
+    """The same while a study is planned, when running the module might load a model.
+
+    A plain `def` is only read. Anything else is loaded once, in a process of its own.
+    """
+    if reference.startswith(f"{IN_MEMORY}:"):
+        return signature_of(load_function(reference), reference)
+    source, _, name = reference.rpartition(":")
+    for node in reversed(parsed_module(source).body):
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == name:
+            given = node.args
+            names = [each.arg for each in (*given.posonlyargs, *given.args, *given.kwonlyargs)]
+            names += [f"*{given.vararg.arg}"] if given.vararg else []
+            names += [f"**{given.kwarg.arg}"] if given.kwarg else []
+            # A decorator may turn a function of one response into one of a batch.
+            if not node.decorator_list or "steps" in names:
+                return _told_by(names, reference)
+    return _loaded(reference, tuple((f, f.read_bytes()) for f in function_files(reference)))
+
+
+@cache
+def _loaded(reference: str, _code: tuple[tuple[Path, bytes], ...]) -> Signature:
+    command = [sys.executable, "-P", "-m", __name__, reference]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    _, has_answered, answer = done.stdout.rpartition(f"{__name__}: ")
+    signature: Any = answer.partition("\n")[0]
+    if signature in ("steps", *_SIGNS):
+        return signature  # type: ignore[no-any-return]
+    if has_answered:
+        raise InputError(signature)
+    # It may load only where its jobs run, and those report what is wrong.
+    return "steps"
+
+
+def _told_by(names: list[str], function: str) -> Signature:
+    named = [name for name in names if not name.startswith("*")]
+    found = [signature for signature, signs in _SIGNS.items() if signs & {*named}]
+    if named[1:2] == ["steps"] and not any(named[0] in signs for signs in _SIGNS.values()):
+        return "steps"
+    # TRL's datasets of labelled steps call those `completions` too.
+    may_be_steps = names[1:] == ["completions"] and names[0] not in ("prompts", "completion_ids")
+    if len(found) == 1 and not may_be_steps:
+        return found[0]
+    # Steps make up a `solution`, so that name says nothing against them.
+    whole = {*RESPONSE_NAMES, *GOLD_NAMES} - {"solution"}
+    is_whole = any({name, name.removesuffix("s")} & whole for name in named[:2])
+    if not found and len(named) > 1 and not is_whole:
+        return "steps"
+    raise InputError(
+        f"{function}: its parameters ({', '.join(names)}) do not say how to call it. Make it a "
+        f"function of {_FORMS}; or state `signature` as steps, trl or verl"
+    )
+
+
+if __name__ == "__main__":
+    loaded = load_function(sys.argv[1])
+    try:
+        told: str = signature_of(loaded, sys.argv[1])
+    except InputError as error:
+        told = str(error)
+    print(f"\n{__spec__.name}: {told}", flush=True)
