@@ -72,7 +72,7 @@ class Rules:
             workflow = api.workflow(ResourceSettings(cores=1), config, snakefile=ROOT / "Snakefile")
             # The variables of the rule files.
             self.names = workflow._workflow.globals
-        self.study, self._graph = self.names["study"], self.names["jobs"]._graph
+        self.study, self._graph = self.names["study"], self.names["jobs"].graph
 
     def job(self, rule, **wildcards):
         with chdir(self.folder):
