@@ -1,11 +1,16 @@
 """A tiny model that has learnt a policy's and a judge's replies by heart, for real servers."""
 
+import json
+
 import tiny
 import torch
 import transformers
 from torch.nn.utils.rnn import pad_sequence
 
 import steplens
+from steplens.config.endpoints import Judge
+from steplens.models.scorers.judge import JudgeScorer
+from steplens.models.scorers.verdicts import said
 
 PROBLEM = "What is 2 + 3?"
 PROMPT = {"user": "{problem}"}
@@ -49,6 +54,13 @@ def policy_of(endpoint, temperature=1, **settings):
 
 def likes_five(problem, steps):
     return [0.1 if "6" in step else 0.9 if step in RESPONSE.format(5) else 0 for step in steps]
+
+
+def constrained_verdict(endpoint):
+    """The model has never seen JSON, so only the server can make it write any."""
+    asking = JudgeScorer(Judge(**endpoint), 1)._constrained
+    reply = asking.ask({"messages": [{"role": "user", "content": "check x is 5"}]}, 100)
+    return json.loads(said(reply))["verdict"]
 
 
 def judge_logits(folder):

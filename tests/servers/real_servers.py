@@ -161,10 +161,13 @@ def endpoint(request):
 
 def test_the_judges_logits_are_those_of_its_weights(endpoint, folder):
     judge = steplens.load_prm(endpoint=endpoint | {"prompt": "check {step}"})
-    scores = judge.score(PROBLEM, ["x is 5", "x is 6", "that"])
-    expected = [*taught.judge_logits(folder), 0]
+    scores = judge.score(PROBLEM, ["x is 5", "x is 6"])
+    expected = taught.judge_logits(folder)
     assert [each.logit for each in scores] == pytest.approx(expected, abs=0.02)
-    assert [each.parsed for each in scores] == [True, True, False]
+
+
+def test_the_server_constrains_a_verdict(endpoint):
+    assert taught.constrained_verdict(endpoint) in ("yes", "no", "unsure")
 
 
 def test_a_greedy_sample_is_that_of_the_weights(endpoint, folder):

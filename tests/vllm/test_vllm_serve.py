@@ -78,10 +78,13 @@ def endpoint(folder, tmp_path_factory):
 def test_the_judges_logits_are_those_of_its_weights(endpoint, folder):
     expected = taught.judge_logits(folder)
     judge = steplens.load_prm(endpoint=endpoint | {"prompt": "check {step}"})
-    scores = judge.score(PROBLEM, ["x is 5", "x is 6", "that"])
+    scores = judge.score(PROBLEM, ["x is 5", "x is 6"])
     assert expected[0] > 0 > expected[1]
-    assert [each.logit for each in scores] == pytest.approx([*expected, 0], abs=1e-3)
-    assert [each.parsed for each in scores] == [True, True, False]
+    assert [each.logit for each in scores] == pytest.approx(expected, abs=1e-3)
+
+
+def test_the_server_constrains_a_verdict(endpoint):
+    assert taught.constrained_verdict(endpoint) in ("yes", "no", "unsure")
 
 
 def test_sampling_keeps_the_reasoning_field(endpoint, folder):

@@ -54,6 +54,7 @@ ACCEPTING = [
     "Incorrect: No",
     '```json\n{\n  "reason": "no error, right?",\n  "isCorrect": true\n}\n```',
     '{"has_error": false}',
+    '{ "verdict"\n: "yes"\n    }',
     '{"correct": true, "error": null}',
     "Verdict: Yes (though terse)",
     "Verdict: ✅ Yes",

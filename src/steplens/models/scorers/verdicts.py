@@ -29,7 +29,7 @@ _FILLER = re.compile(
 # From the weakest: "Units: correct" amid the text, a word by itself, "Correct: No", "Verdict: No".
 _KINDS = ("part", "prose", "label", "verdict")
 _NEAR = 200
-_STYLE = re.compile(r"</?(?:b|i|strong|em)>")
+_STYLE = re.compile(r'</?(?:b|i|strong|em)>|(?<=")\s+(?=:)')
 _ORNAMENT = r"""[^\w\n.,;:!?<=/|&→-]*+"""
 # "No errors", "Yes/No" and "Yes?" are no verdicts.
 _STOP = re.compile(
