@@ -17,19 +17,20 @@ _BARE_LOGIT = math.log(99)
 _LARGEST_LOGIT = 37.0
 # What these words say depends on the question that they answer.
 _REPLIES = {"yes": 1, "true": 1, "no": -1, "false": -1}
+_BITS = {"1": 1, "0": -1}
 _QUALITIES = dict.fromkeys(("correct", "right", "valid"), 1)
 _QUALITIES |= dict.fromkeys(("incorrect", "wrong", "invalid"), -1)
 _FAULT = r"(?:error|mistake|flaw|issue)s?|incorrect|wrong|invalid"
 _HEADING = r"answer|judge?ment|conclusion|decision|result|assessment|evaluation|label|rating|grade"
 _FILLER = re.compile(
     r"\b(?:the|this|that|it|an?|any|my|is|are|has|does|there|contains?|found|next|current|step"
-    r"|final|overall|so|thus|hence|therefore|\d+)\b"
+    r"|final|overall|for|on|so|thus|hence|therefore|\d+)\b"
 )
 
 # From the weakest: "Units: correct" amid the text, a word by itself, "Correct: No", "Verdict: No".
 _KINDS = ("part", "prose", "label", "verdict")
 _NEAR = 200
-_STYLE = re.compile(r'</?(?:b|i|strong|em)>|(?<=")\s+(?=:)')
+_STYLE = re.compile(r'</?(?:b|i|strong|em)>|<\|\w+\|>|(?:(?<=")\s+|\([^()\n]{1,30}\))(?=\**:)')
 _ORNAMENT = r"""[^\w\n.,;:!?<=/|&→-]*+"""
 # "No errors", "Yes/No" and "Yes?" are no verdicts.
 _STOP = re.compile(
@@ -56,7 +57,14 @@ _CLAIM = re.compile(
     rf"({'|'.join(_QUALITIES)})\b|\b(?:wait|on second thought)\b",
     re.I,
 )
-_OBJECTION = re.compile(rf"(?<!no )(?<!any )\b(?:{_FAULT}|but|however|should be|not)\b", re.I)
+_OBJECTION = re.compile(
+    rf"(?<!no )(?<!any )\b(?:{_FAULT}|but|however|should be|not|rather|instead|whereas)\b", re.I
+)
+_SECOND_THOUGHT = re.compile(
+    r"(?:[.,(\n]|\bso) ?(?:no|false)[*]*(?:[.,)]|$)|\b(?:actually|correction)\b"
+    rf"|\b(?:has|contains|is) an? (?:{_FAULT})",
+    re.I | re.M,
+)
 _NO_FAULT = re.compile(rf"\bno (?:{_FAULT})\b", re.I)
 
 
@@ -86,14 +94,15 @@ def said(reply: Reply) -> str:
 
 def read_verdict(reply: Reply, judge: Judge) -> Verdict | None:
     """None if the reply gives none, or contradicts it."""
-    text = _STYLE.sub("", said(reply))
+    written = said(reply)
+    text = _STYLE.sub(lambda style: " " * len(style[0]), written).replace("：", ":")
     # A reply that was cut off may yet have changed its mind, unless one word was all it could be.
     if reply.finish_reason == "length" and len(re.findall(r"\w+", text)) != 1:
         return None
     if not (found := _settled(text, list(_statements(text, judge)))):
         return None
     # The tokens may include thinking and a stop token, so the word is counted from the end.
-    later = text.count(found.word, found.start + len(found.word))
+    later = written.count(found.word, found.start + len(found.word))
     try:
         logit = _log_odds(reply.choice["logprobs"]["content"], found.word, later, found.signs)
     except (LookupError, TypeError, ValueError):
@@ -116,14 +125,15 @@ def _settled(text: str, statements: list[_Statement]) -> _Statement | None:
             return None
     if found.kind == "prose" and (_OBJECTION if found.sign > 0 else _NO_FAULT).search(rest):
         return None
-    return None if found.kind == "part" else found
+    is_retracted = found.sign > 0 and _SECOND_THOUGHT.search(rest)
+    return None if is_retracted or found.kind == "part" else found
 
 
 def _statements(text: str, judge: Judge) -> Iterator[_Statement]:
     signs = {word.lower(): 1 for word in judge.right} | {word.lower(): -1 for word in judge.wrong}
     if "yes" in signs and "no" in signs:
         signs = {"true": signs["yes"], "false": signs["no"]} | signs
-    words = "|".join(_REPLIES | _QUALITIES | signs)
+    words = "|".join(_REPLIES | _QUALITIES | _BITS | signs)
     for word in re.finditer(rf"(?<![^\W_])(?:{words})(?![^\W_])", text, re.I):
         if not _STOP.match(text, word.end()) or _HEDGE.match(text, word.end()):
             continue
@@ -146,8 +156,9 @@ def _meaning(
     """The kind of statement that `word` makes after `before`, and the words that can make it."""
     after = word.string[word.end() : word.end() + _NEAR]
     # "Correct: ..." and `"correct": ...` are labels themselves.
-    colon = re.match(r"""[*_"']*:\W*(yes|no|true|false)?\b""", after, re.I)
-    if colon and (colon[1] or signs.get(word[0].lower(), 1) > 0):
+    is_answered = re.match(r"\W{1,8}(?:yes|no|true|false)\b(?! \w)", after, re.I)
+    is_label = re.match(r"""[*_"' ]*:""", after) and signs.get(word[0].lower(), 1) > 0
+    if is_label or (is_answered and word[0].lower() in _QUALITIES):
         return "", {}
     is_last = not re.search(r"\w", re.sub(r"</\w+>", "", after))
     found = _LABELLED.search(before)
@@ -156,7 +167,7 @@ def _meaning(
     written = (found["tag"] or found["label"]) if found else ""
     spaced = " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+|[^\W_]+", written)).lower()
     label, link = " ".join(_FILLER.sub("", spaced).split()), found["link"] if found else None
-    if label == "verdict" or (written.endswith("Verdict") and link == ":"):
+    if label == "verdict" or (written.rstrip("* ").endswith("Verdict") and link == ":"):
         is_quoted = re.search(r"""\S\s+["“'`]\w+\Z""", written)
         return "verdict", {} if is_quoted else {**_QUALITIES, **signs}
     if link and link.startswith(" is"):
@@ -165,7 +176,8 @@ def _meaning(
     if re.fullmatch(_HEADING, label):
         return "label", signs
     if re.fullmatch(r"(?:correct|valid|right)(?:ness|ity)?", label):
-        return "label", {**_QUALITIES, **_REPLIES}
+        is_field = label == "correct" and (not link or '"' in written)
+        return "label", {**_QUALITIES, **_REPLIES, **(_BITS if is_field else {})}
     if re.fullmatch(_FAULT, label):
         return "label", {name: -sign for name, sign in _REPLIES.items()}
     if found and link != "\n":
@@ -175,7 +187,9 @@ def _meaning(
         plain = {name: sign for name, sign in signs.items() if name not in _REPLIES}
         return "prose" if is_last or found["tag"] else "part", plain
     is_first = word.start() < _NEAR and not re.search(r"\w", before)
-    opens_sentence = re.search(rf"(?:\n|[.!] ){_ORNAMENT}\Z", before)
+    opens_sentence = re.search(rf"(?:(?<![a-z])\n|[.!] ){_ORNAMENT}\Z", before) or (
+        before.endswith("\n") and not word[0].islower()
+    )
     return "prose", signs if is_first or (is_last and opens_sentence) else {}
 
 
