@@ -353,6 +353,8 @@ class JudgeSpec(Settings):
     ID = "JudgeSpec"
 
     endpoint: Judge
+    version: int = 1
+    """The result version of reading its replies, apart from the stages, which also run PRMs."""
 
 
 class RepairedSpec(Settings):

@@ -67,7 +67,9 @@ def scorer_spec(study: Study, prm: str) -> ScorerSpec:
         return RewardSpec(parts=[reward_part(study.prms[n], w) for n, w in weights.items()])
     if entry.function:
         return FunctionSpec(function=entry.function)
-    return JudgeSpec(endpoint=entry.endpoint) if entry.endpoint else prm_spec(study, prm)
+    if entry.endpoint:
+        return JudgeSpec(endpoint=entry.endpoint, version=2 if entry.endpoint.was_misread else 1)
+    return prm_spec(study, prm)
 
 
 def reward_part(entry: Prm, weight: float = 1) -> RewardPart:

@@ -14,7 +14,7 @@ from steplens.core.records import LETTERS, Lookalike, Problem, split_options, wi
 from steplens.core.sources import local_file
 from steplens.core.stats.seeds import derive_seed
 from steplens.errors import InputError
-from steplens.grading.extraction import extract_answer, is_bare_answer
+from steplens.grading.extraction import extract_answer, find_boxes, is_bare_answer
 from steplens.importing.cache import cached
 from steplens.importing.cells import as_list, as_number, as_text, as_truth, leaves
 from steplens.importing.file import Row
@@ -55,7 +55,6 @@ _THOUSANDS = re.compile(r"-?\d{1,3}(,\d{3})+(\.\d+)?")
 _DECIMAL_COMMA = re.compile(r"-?[\d.]+,\d+")
 _BRACKETED = re.compile(r"^\(\$?(\d[\d,]*(?:\.\d+)?)\)$")
 _WHOLE_FLOAT = re.compile(r"-?\d+\.0")
-_BOX = re.compile(r"\\(?:boxed|fbox)\b\s*")
 _SOLUTION_FROM = 300
 # What spreadsheets, pandas and people put in an empty cell. "Na" is sodium.
 _NO_GOLD = re.compile(
@@ -447,21 +446,7 @@ def _gold_in(text: str, *, is_solution: bool) -> str | None:
     if marked := _MARKED.search(text):
         gold = marked[1]
         return gold.replace(",", "") if _THOUSANDS.fullmatch(gold) else gold
-    if is_solution:
-        return _last_box(text) or (text if len(text.split()) <= 3 or is_bare_answer(text) else None)
-    return (_last_box(text) if len(text) > _SOLUTION_FROM else None) or text
-
-
-def _last_box(text: str) -> str | None:
-    boxes = list(_BOX.finditer(text))
-    if not boxes:
-        return None
-    rest = text[boxes[-1].end() :]
-    if not rest.startswith("{"):  # MATH has a few like `$\boxed 2$`.
-        return rest.partition("$")[0].strip() or None
-    depth = 0
-    for sign in re.finditer(r"\\.|[{}]", rest):
-        depth += {"{": 1, "}": -1}.get(sign[0], 0)
-        if depth == 0:
-            return rest[1 : sign.start()].strip() or None
-    return None
+    boxes = find_boxes(text) if is_solution or len(text) > _SOLUTION_FROM else []
+    if boxes and "\\boxed" not in text[boxes[-1].end :]:  # Or else the last was cut off.
+        return boxes[-1].content
+    return text if not is_solution or len(text.split()) <= 3 or is_bare_answer(text) else None
