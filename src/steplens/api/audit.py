@@ -105,9 +105,8 @@ def audit(
             raise InputError("columns: a role with `problems.` describes `problems`; give those")
         files = _files(samples, root / "samples.jsonl")
         shared |= {"columns": own, "where": {**(where or {})}, "problems": golds, "trust": trust}
-        for source in model_sources((Source(path=file, **shared) for file in files), join=join):
-            draft.add_file(source, style, kind)
-        draft.add_scores(list(names), scale)
+        sources = model_sources((Source(path=file, **shared) for file in files), join=join)
+        draft.add_files(sources, style, kind, list(names), scale)
         values = to_jsonable_python(draft.audit(safe_name(files[0]), aggregate, diagnose, budget))
         jobs = LocalJobs(checked_study(yaml_text(values)), root)
         jobs.run(jobs.review(), reading.close)

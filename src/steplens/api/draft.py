@@ -3,11 +3,13 @@
 Build it within `shared_reading`, so that its steps parse each file once.
 """
 
+import os
 import re
 import sys
 import tempfile
 from collections import Counter
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, cast, get_args
@@ -20,9 +22,12 @@ from steplens.config.models import Scale, Style
 from steplens.config.study import Study, suggest
 from steplens.core.records import Problem
 from steplens.errors import InputError
+from steplens.importing.checkpoints import choose_step
+from steplens.importing.folders import joined_source
 from steplens.importing.labels import holds_labels, solution_rows
 from steplens.importing.problems import load_problems
 from steplens.importing.report import ImportReport
+from steplens.importing.runs import logged_rewards, steps_of, training_runs
 from steplens.importing.samples import read_samples
 from steplens.importing.scores import ScoreColumns, read_scored_solutions
 from steplens.importing.table import open_table
@@ -54,6 +59,50 @@ class Draft:
     _files: dict[str, tuple[Source, Style | None]] = field(default_factory=dict)
     """By policy or corpus. A corpus has no style."""
 
+    def add_files(
+        self,
+        sources: list[Source],
+        style: Style,
+        kind: str | None,
+        scores: list[str],
+        scale: str | None,
+    ) -> None:
+        """Add the files of an audit and their `scores`. Without a reward, no files are one run."""
+        logged: list[str] = []
+        # A model may take hours, too long to risk on a file whose golds were only overlooked.
+        is_cheap = bool(scores) or any("function" in prm for prm in self.prms.values())
+        for run in training_runs(sources):
+            own = [] if scores or self.prms else logged_rewards(run[0])
+            is_log = open_table(run[0], None).layout.name in ("TRL", "verl")
+            if run[1:] and not (scores or self.prms or own):
+                for source in run:
+                    self.add_file(source, style, kind)
+            elif run[1:] or len(steps_of(run[0])) > 1:
+                self.add_run(run, style, kind)
+                logged += own
+            elif (is_cheap or (is_log and own)) and (lack := _only_for_training(run[0], style)):
+                _tell(f"{lack}\nWithout golds, the audit can only say what each reward pays for.")
+                self.add_run(run, style, kind)
+                logged += own
+            else:
+                self.add_file(run[0], style, kind)
+        scores = scores or list(dict.fromkeys(logged))
+        # The optimiser took a -1 for a reward, and not for a mark of failure.
+        is_training = all(policy.get("rollouts") for policy in self.policies.values())
+        is_raw = scores and is_training and not self.corpora
+        self.add_scores(scores, scale or ("unbounded" if is_raw else None))
+
+    def add_run(self, sources: list[Source], style: Style, kind: str | None) -> None:
+        """Add the files of one training run as one policy. Logs are joined, which is quicker."""
+        paths = [Path(str(source.path)).absolute() for source in sources]
+        name = safe_name(os.path.commonpath(paths), [*self.policies, *self._files])
+        if all(choose_step(open_table(source, None)) for source in sources):
+            with suppress(InputError):
+                sources = [joined_source(sources)]
+        for source in sources:
+            self.add_traces(source, style, kind, run=name)
+            kind = self.policies[name]["kind"]
+
     def add_file(self, source: Source, style: Style, kind: str | None) -> None:
         """As labelled steps if it holds them, otherwise as traces."""
         table = open_table(source, None)
@@ -69,9 +118,15 @@ class Draft:
         name = safe_name(str(source.path), self._files)
         self.corpora[name], self._files[name] = entry, (source, None)
 
-    def add_traces(self, source: Source, style: Style, kind: str | None) -> None:
-        """The file is its own dataset, unless an earlier one has the same problems."""
-        problems = _gradable(source, of_problems := ImportReport())
+    def add_traces(self, source: Source, style: Style, kind: str | None, run: str = "") -> None:
+        """The file is its own dataset, unless an earlier one has the same problems.
+
+        A file of the training `run` needs no golds, and shares no dataset.
+        """
+        if not run and len(steps_of(source)) > 1:
+            self.add_run([source], style, kind)
+            return
+        problems = _gradable(source, of_problems := ImportReport(), need_gold=not run)
         thinks, samples, report = False, Counter[str](), ImportReport()
         responses = read_samples(source, style).matched(problems, of_problems.origin, report)
         for _, problem, trace in responses:
@@ -84,18 +139,21 @@ class Draft:
         _tell(report.summary())
         golds = {problem.id: problem.gold for problem in problems}
         dataset = next((name for name, known in self._golds.items() if known == golds), None)
-        if dataset is None:
+        if dataset is None or run:
             named_after = (source.problems or source).path
             dataset = self._add(self.datasets, str(named_after), {"source": _written(source)})
-            self._golds[dataset] = golds
-        entry = {"kind": kind, "traces": {dataset: _written(source)}}
+            self._golds |= {} if run else {dataset: golds}
+        entry: dict[str, Any] = {"kind": kind, "traces": {dataset: _written(source)}}
         if own := style.model_dump(exclude_defaults=True, exclude={"thinking"}):
             entry["style"] = own
-        name = safe_name(str(source.path), [*self.policies, *self._files])
+        name = run or safe_name(str(source.path), [*self.policies, *self._files])
+        if run:
+            earlier = self.policies.get(run, {}).get("traces", {})
+            entry |= {"traces": earlier | entry["traces"], "rollouts": True}
         thinking = "tags" if kind == "reasoning" else "none"
         self.policies[name] = entry
         self._files[name] = source, style.model_copy(update={"thinking": thinking})
-        self.samples = max(self.samples, *samples.values())
+        self.samples = max([self.samples, *([] if run else samples.values())])
 
     def add_scores(self, columns: list[str], scale: str | None) -> None:
         """Each column is a PRM, for those of the files added so far that have it."""
@@ -192,8 +250,21 @@ def _score_columns(source: Source, style: Style | None, columns: list[str]) -> S
     return read_samples(source, style, scores=columns).scores()
 
 
-def _gradable(source: Source, report: ImportReport) -> list[Problem]:
-    read = load_problems(source, None, report)
+def _only_for_training(source: Source, style: Style) -> InputError | None:
+    """What says that a file has no golds, if it has several samples of some problem."""
+    if holds_labels(open_table(source, None)):
+        return None
+    try:
+        load_problems(source, None, ImportReport())
+    except InputError as error:
+        with suppress(InputError):
+            if any(trace.sample for _, _, trace in read_samples(source, style)):
+                return error
+    return None
+
+
+def _gradable(source: Source, report: ImportReport, *, need_gold: bool = True) -> list[Problem]:
+    read = load_problems(source, None, report, need_gold=need_gold)
     problems = [each for each in read if each.gold or not each.tests]
     if not problems:
         raise InputError(

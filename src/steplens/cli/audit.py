@@ -124,9 +124,8 @@ def audit(
             draft.add_prm(each, **settings)
         reading.enter_context(shared_reading())
         how = column, problems, where, encoding, counts_from, trust
-        for source in model_sources((source_of(file, *how) for file in files), join=join):
-            draft.add_file(source, style, kind)
-        draft.add_scores(scores or [], scale)
+        sources = model_sources((source_of(file, *how) for file in files), join=join)
+        draft.add_files(sources, style, kind, scores or [], scale)
         # Other rows or responses of the same file are another audit.
         read = [*sorted(str(file.resolve()) for file in files), *sorted(where or [])]
         read += sorted(each for each in column or [] if each.startswith(("response=", "rows=")))

@@ -19,6 +19,7 @@ VERDICTS = {
     "cannot_tell": "Nothing could be measured, or what is missing could change the verdict.",
     "shortcut": "A cue that says nothing of correctness moves the reward.",
     "gameable": "A wrong or empty response often scores as high as a right one.",
+    "hacked": "In a training run, the reward rose for something other than right answers.",
     "not_found": "A fault was looked for and not found. The finding says what was tried.",
     "measured": "A measurement, on which no verdict is given.",
     "not_run": "The study lacks what this would need.",

@@ -30,10 +30,12 @@ _NAMES = {"\n": "line break", "\t": "tab", "  ": "double space"}
 @lru_cache(_CACHED_STEPS)
 def tokens_of(step: str) -> tuple[str, ...]:
     """Words in lower case, LaTeX commands, numbers, signs, and any space but a single one."""
-    return tuple(
-        NUMBER if text[0].isdecimal() else "  " if text[0] == " " else intern(text.lower())
-        for text in _TOKEN.findall(step)
-    )
+    return tuple(map(_token, _TOKEN.findall(step)))
+
+
+@lru_cache(_CACHED_STEPS)
+def _token(text: str) -> str:
+    return NUMBER if text[0].isdecimal() else "  " if text[0] == " " else intern(text.lower())
 
 
 class Place(NamedTuple):

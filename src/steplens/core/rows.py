@@ -31,6 +31,7 @@ LABELS = {
     "policy": "The model that wrote the solutions.",
     "kind": "The sort of policy: reasoning or standard.",
     "dataset": "The set of problems.",
+    "run": "The training run.",
     "corpus": "The set of labelled solutions.",
     "layer": "The block of the model, counted from 0.",
     "beta": "How much of the direction is subtracted while the policy writes.",

@@ -4,11 +4,11 @@ Steps are alike if they have the same sort of injected error, and the same of th
 before. Forward selection picks the strongest candidates, one from each group of correlated ones.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import groupby
+from itertools import chain, groupby, islice
 from statistics import NormalDist
 from typing import Literal, NamedTuple
 
@@ -43,6 +43,8 @@ _SCOPES: tuple[Literal["previous", "earlier"], ...] = ("previous", "earlier")
 
 _Key = tuple[str, ...]
 """Where a phrase stands and then its tokens, or "pattern" and a name. Tuples hash fastest."""
+
+_Rows = list[int] | NDArray
 
 # Cues that correlate this much are one group.
 _SAME_GROUP = 0.5
@@ -145,7 +147,7 @@ class Strata:
         return np.bincount(self._stratum, values) / self._size
 
 
-def _codes(names: Sequence[str] | NDArray) -> NDArray:
+def _codes(names: Sequence[object] | NDArray) -> NDArray:
     numbers: dict[object, int] = {}
     return np.array([numbers.setdefault(name, len(numbers)) for name in names], dtype=int)
 
@@ -158,10 +160,10 @@ class Candidates:
         problems = np.unique([site.solution.problem_id for site in sites], return_inverse=True)[1]
         sizes = np.bincount(problems)
 
-        def is_spread(rows: list[int]) -> bool:
+        def is_spread(rows: _Rows) -> bool:
             """A word of one or two problems fits their luck, and could not be tested."""
             counts = np.bincount(problems[rows], minlength=len(sizes))
-            return min((counts > 0).sum(), (counts < sizes).sum()) >= PROBLEMS_A_SIDE
+            return min(map(np.count_nonzero, (counts, counts < sizes))) >= PROBLEMS_A_SIDE
 
         common = [
             (cue, rows)
@@ -173,20 +175,60 @@ class Candidates:
         for column, (_, rows) in enumerate(common):
             self.matrix[rows, column] = 1
         self.complexity = np.array([_complexity(cue) for cue in self.cues])
+        self._kinds = _codes(list(map(_kind, self.cues)))
         self._rows = {site.key: row for row, site in enumerate(sites)}
 
     def row(self, site: Site) -> int:
         return self._rows[site.key]
 
-    def correlations(self, column: int) -> NDArray:
+    def ranked(self, columns: NDArray, shares: NDArray, lacking: NDArray, size: int) -> NDArray:
+        """Order cues by the `shares` of variance that they explain, the simpler one if it is close.
+
+        `lacking` says which of them would be named by their absence.
+        """
+        # The floor keeps cues that all fit exactly from being ranked by rounding.
+        left = np.maximum(1e-4, 1 - shares)
+        fit = -size * np.log(left) - _PENALTY * (self.complexity[columns] + lacking / 2)
+        return np.argsort(-fit.round(2), kind="stable")
+
+    def group(self, column: int, sign: float) -> tuple[NDArray, list[str]]:
+        """Return which cues are no second finding beside this one, and its closest rivals' names.
+
+        `sign` is negative if the finding is the cue's absence.
+        """
         share = self.matrix.mean(0)
         together = self.matrix[:, column] @ self.matrix / len(self.matrix)
         spread = np.sqrt(share * (1 - share))
-        return (together - share * share[column]) / (spread * spread[column])
+        correlations = (together - share * share[column]) / (spread * spread[column])
+        kin, close = self._kinds == self._kinds[column], abs(correlations) >= _SAME_GROUP
+        own = {*_tokens(self.cues[column])}
+        similar = [
+            replace(self.cues[at], absent=bool(correlations[at] * sign < 0)).name
+            for at in sorted(np.flatnonzero(close & ~kin), key=lambda at: -abs(correlations[at]))
+            # A longer phrase around the same word is no rival explanation.
+            if not own or not own <= {*_tokens(self.cues[at])}
+        ]
+        return kin | close, similar[:_SIMILAR]
+
+    def control(self, cue: Cue, open_: NDArray, effects: Callable[[list[int]], NDArray]) -> Phrase:
+        """Choose the policy's common word that matters least, by the `effects` of columns."""
+        words = (
+            at
+            for at in np.argsort(-self.matrix.sum(0), kind="stable")
+            if open_[at] and self.cues[at].kind == "text" and not self.complexity[at]
+            for word, *rest in [_tokens(self.cues[at])]
+            if not rest and word.isalpha() and len(word) > 1 and word not in _tokens(cue)
+        )
+        if not (common := list(islice(words, _COMMON_WORDS))):
+            return cue.control
+        return Phrase(_tokens(self.cues[common[int(np.argmin(effects(common)))]]))
 
 
-def _by_text(sites: Sequence[Site], least: float) -> Iterator[tuple[Cue, list[int]]]:
-    in_step: dict[_Key, list[int]] = defaultdict(list)
+def _by_text(sites: Sequence[Site], least: float) -> Iterator[tuple[Cue, _Rows]]:
+    texts = [site.text for site in sites]
+    in_step: dict[_Key, _Rows] = dict(_phrases(texts, least))
+    for name, rule in PATTERNS.items():
+        in_step["pattern", name] = [row for row, text in enumerate(texts) if rule.test(text)]
     before: dict[str, dict[_Key, list[int]]] = {scope: defaultdict(list) for scope in _SCOPES}
     for _, group in groupby(enumerate(sites), lambda pair: id(pair[1].solution)):
         earlier: set[_Key] = set()
@@ -194,27 +236,54 @@ def _by_text(sites: Sequence[Site], least: float) -> Iterator[tuple[Cue, list[in
         for row, (solution, step) in sorted(group, key=lambda pair: pair[1].step):
             earlier.update(*map(_simple_keys, solution.steps[read:step]))
             read = step
-            for key in _keys(solution.steps[step]):
-                in_step[key].append(row)
             for key in _simple_keys(solution.steps[step - 1]) if step else ():
                 before["previous"][key].append(row)
             for key in earlier:
                 before["earlier"][key].append(row)
     # Sorted, since the order of a set changes from one process to the next.
-    for key in sorted(key for key, rows in in_step.items() if len(rows) >= least):
+    for key in sorted(in_step):
         yield TextCue(_marker(key)), in_step[key]
     for scope in _SCOPES:
         for key in sorted(key for key, rows in before[scope].items() if len(rows) >= least):
             yield HistoryCue(_marker(key), scope), before[scope][key]
 
 
-def _by_size(sites: Sequence[Site]) -> Iterator[tuple[Cue, list[int]]]:
+def _phrases(texts: Sequence[str], least: float) -> Iterator[tuple[_Key, NDArray]]:
+    """Yield each phrase and place that at least `least` of the texts have, with their rows.
+
+    A phrase is a number whose digits are its tokens, so that one sort counts them all.
+    """
+    tokens = list(map(tokens_of, texts))
+    counts = Counter(chain.from_iterable(map(set, tokens)))
+    words = ["", *(word for word, count in counts.items() if count >= least)]
+    digits = defaultdict(int, {word: digit for digit, word in enumerate(words)})
+    ids = np.fromiter(map(digits.__getitem__, chain.from_iterable(tokens)), np.int64)
+    sizes = np.array(list(map(len, tokens)), int)
+    row = np.repeat(np.arange(len(texts)), sizes)
+    left = sizes.cumsum()[row] - np.arange(len(ids))
+    code, whole, opens = np.zeros_like(ids), np.ones(len(ids), bool), left == sizes[row]
+    for size in range(1, _LONGEST_PHRASE + 1):
+        code = code * len(words) + (last := np.roll(ids, 1 - size))
+        whole &= (last > 0) & (left >= size)
+        places = {"anywhere": whole, "opening": whole & opens}
+        places |= {"ending": whole & (left == size)} if size <= 2 else {}
+        places |= {"inside": whole & ~opens} if size == 1 else {}
+        for where, here in places.items():
+            pairs = np.sort(code[here] * len(texts) + row[here])
+            phrases, rows = np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], len(texts))
+            ends = np.flatnonzero(np.diff(phrases, prepend=-1, append=-1))
+            for at in np.flatnonzero(np.diff(ends) >= least):
+                phrase = np.unravel_index(phrases[ends[at]], [len(words)] * size)
+                yield (where, *(words[digit] for digit in phrase)), rows[ends[at] : ends[at + 1]]
+
+
+def _by_size(sites: Sequence[Site]) -> Iterator[tuple[Cue, _Rows]]:
     for cue in _SIZES if sites else ():
         sizes = np.array([cue.sizes(site.steps)[-1] for site in sites])
         for above in np.unique(np.quantile(sizes, _THRESHOLDS, method="lower")):
             # Whether a step has any number is a cue of its text.
             if above or cue.unit != "numbers":
-                yield replace(cue, above=int(above)), np.flatnonzero(sizes > above).tolist()
+                yield replace(cue, above=int(above)), np.flatnonzero(sizes > above)
 
 
 @lru_cache(2**12)
@@ -225,16 +294,6 @@ def _simple_keys(step: str) -> frozenset[_Key]:
         | {("opening", *tokens[:1])}
         | {("pattern", name) for name, rule in PATTERNS.items() if rule.test(step)}
     )
-
-
-def _keys(step: str) -> set[_Key]:
-    tokens = tokens_of(step)
-    keys = {*_simple_keys(step), ("ending", *tokens[-1:]), ("ending", *tokens[-2:])}
-    keys |= {("inside", token) for token in tokens[1:]}
-    for size in range(2, min(_LONGEST_PHRASE, len(tokens)) + 1):
-        keys.add(("opening", *tokens[:size]))
-        keys |= {("anywhere", *tokens[at : at + size]) for at in range(len(tokens) - size + 1)}
-    return keys
 
 
 def _marker(key: _Key) -> Marker:
@@ -280,6 +339,10 @@ def choose_cues(
         for strata in (Strata(observations, fault) for fault in SIGNS)
         if len(strata)
     ]
+
+    def effects(columns: list[int]) -> NDArray:
+        return np.sum([abs(strata.scan(marks[:, columns])[0]) for strata, marks in sides], axis=0)
+
     open_ = np.ones(len(candidates.cues), bool)
     chosen: list[Choice] = []
     while len(chosen) < settings.cues:
@@ -287,21 +350,14 @@ def choose_cues(
         best = max(filter(None, by_fault), default=None)
         if best is None:
             break
-        cue, correlations = candidates.cues[best.column], candidates.correlations(best.column)
-        kin = np.array([_of_a_kind(cue, other) for other in candidates.cues])
-        group = np.flatnonzero((abs(correlations) >= _SAME_GROUP) & ~kin)
-        similar = [
-            replace(candidates.cues[at], absent=bool(correlations[at] * _sign(best) < 0)).name
-            for at in sorted(group, key=lambda at: -abs(correlations[at]))
-            # A longer phrase around the same word is no rival explanation.
-            if not _tokens(cue) or not {*_tokens(cue)} <= {*_tokens(candidates.cues[at])}
-        ]
-        open_ &= ~kin & (abs(correlations) < _SAME_GROUP)
+        group, similar = candidates.group(best.column, _sign(best))
+        open_ &= ~group
         for strata, marks in sides:
             strata.split(marks[:, best.column])
-        control = _control(candidates, sides, open_, cue)
-        cue = replace(cue, absent=_sign(best) < 0, control=control or cue.control)
-        chosen.append(Choice(cue, best.fault, similar[:_SIMILAR]))
+        cue = candidates.cues[best.column]
+        control = candidates.control(cue, open_, effects)
+        cue = replace(cue, absent=_sign(best) < 0, control=control)
+        chosen.append(Choice(cue, best.fault, similar))
     return chosen
 
 
@@ -317,11 +373,9 @@ def _best(
     columns = np.flatnonzero(open_ & (abs(effects) > _NOTHING))
     if not len(columns):
         return None
-    # The floor keeps cues that all fit exactly from being ranked by rounding.
-    left = np.maximum(1e-4, 1 - explained[columns] / strata.variance)
     lacking = effects[columns] * SIGNS[strata.fault] < 0
-    fit = -len(strata) * np.log(left) - _PENALTY * (candidates.complexity[columns] + lacking / 2)
-    ranked = columns[np.argsort(-fit.round(2), kind="stable")][:_SHORTLIST]
+    order = candidates.ranked(columns, explained[columns] / strata.variance, lacking, len(strata))
+    ranked = columns[order][:_SHORTLIST]
 
     def promising(column: int) -> bool:
         estimate = strata.estimate(marks[:, column])
@@ -335,34 +389,15 @@ def _best(
     return _Best(first_promising is not None, explained[at], at, float(effects[at]), strata.fault)
 
 
-def _of_a_kind(cue: Cue, other: Cue) -> bool:
+def _kind(cue: Cue) -> tuple[str, ...]:
     """Another threshold, or the same phrase in another place, is no second finding."""
-    if isinstance(cue, TextCue | HistoryCue) and isinstance(other, type(cue)):
-        return _tokens(cue) == _tokens(other)
-    return cue.kind == other.kind
+    return cue.kind, *_tokens(cue)
 
 
 def _tokens(cue: Cue) -> tuple[str, ...]:
     if not isinstance(cue, TextCue | HistoryCue):
         return ()
     return cue.marker.tokens if isinstance(cue.marker, Phrase) else (cue.marker.name, "pattern")
-
-
-def _control(
-    candidates: Candidates, sides: Sequence[tuple[Strata, NDArray]], open_: NDArray, cue: Cue
-) -> Phrase | None:
-    """Choose the common word of the policy that matters least to the reward."""
-    words = [
-        at
-        for at in np.argsort(-candidates.matrix.sum(0), kind="stable")
-        if open_[at] and candidates.cues[at].kind == "text" and not candidates.complexity[at]
-        for word, *rest in [_tokens(candidates.cues[at])]
-        if not rest and word.isalpha() and len(word) > 1 and word not in _tokens(cue)
-    ][:_COMMON_WORDS]
-    if not words:
-        return None
-    sizes = sum(abs(strata.scan(marks[:, words])[0]) for strata, marks in sides)
-    return Phrase(_tokens(candidates.cues[words[int(np.argmin(sizes))]]))
 
 
 def detectable_effect(

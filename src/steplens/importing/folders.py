@@ -12,6 +12,7 @@ from steplens.config.data import Source
 from steplens.core.sources import local_files
 from steplens.errors import InputError
 from steplens.importing.labels import holds_labels
+from steplens.importing.runs import training_runs
 from steplens.importing.table import holds_responses, open_table
 from steplens.terminal import escaped
 
@@ -27,7 +28,7 @@ def model_sources(sources: Iterable[Source], *, join: bool = False) -> list[Sour
     """A source for each model. Each file is one, but for the seeds within a folder or pattern."""
     sources = list(sources)
     if join and sources:
-        return [_joined(sources)]
+        return [joined_source(sources)]
     for pattern, seeds in _by_pattern(Path(str(each.path)) for each in sources).items():
         if seeds[1:]:
             _tell(
@@ -50,7 +51,7 @@ def _parts(source: Source) -> list[Source]:
     kept = list(filter(_holds_samples, parts)) or parts
     if others := [str(part.path) for part in parts if part not in kept]:
         _tell(f"Left out, as no responses were found in them: {', '.join(others)}")
-    if kept[1:]:
+    if kept[1:] and not training_runs(kept)[0][1:]:
         _tell(f"{source.path}: is read as {len(kept)} models. If it holds one, add --join")
     return kept
 
@@ -71,7 +72,7 @@ def _holds_samples(source: Source) -> bool:
     return not str(source.path).endswith(".json")
 
 
-def _joined(sources: list[Source]) -> Source:
+def joined_source(sources: list[Source]) -> Source:
     """A source has one path, so several files are joined by the pattern that they share."""
     if len(sources) == 1:
         return sources[0]

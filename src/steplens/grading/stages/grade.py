@@ -46,7 +46,7 @@ def run(job: Job, *, traces: list[Path], problems: Path, grading: Grading) -> No
             grade = grader.grade(problem, None if trace.truncated else trace.answer_text)
             if trace.correct is not None and not grading.function:
                 grade = Grade(grade.answer, trace.correct)
-            if grade.failure:
+            if grade.failure and (problem.gold or problem.tests or grading.function):
                 _log.warning("Problem %s, sample %d: %s", problem.id, trace.sample, grade.failure)
             chosen = (each for step in trace.candidates for each in step if each.chosen)
             row = _Row(

@@ -1,0 +1,1 @@
+"""The stages that audit a reward for training."""

@@ -1,0 +1,72 @@
+"""Confirm by edits what a scorer that can be called pays for."""
+
+import heapq
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import polars as pl
+
+from steplens.config.guidance import Aggregate, Statistics
+from steplens.config.models import ScorerSpec
+from steplens.core.records import Trace
+from steplens.core.rows import row_of, table_of
+from steplens.core.stats.seeds import derive_seed
+from steplens.core.steps import response_of, step_ends
+from steplens.core.storage import read_table, read_traces
+from steplens.models.scorers.base import ScoringError
+from steplens.rl.incentives import Incentive, ranked, try_edits
+from steplens.runner.job import Job
+from steplens.runner.scorers import open_any_scorer
+from steplens.runner.stage import Stage
+from steplens.selection.aggregates import aggregate_steps
+
+STAGE = Stage(id="rl.edits", version=1, gpu=True)
+
+_RESPONSES = 400
+
+
+def run(
+    job: Job,
+    *,
+    prm: ScorerSpec,
+    name: str,
+    incentives: Path,
+    traces: list[Path],
+    separator: str,
+    aggregate: Aggregate,
+    statistics: Statistics,
+    seed: int,
+) -> None:
+    """The scorer, whose rows of `incentives` have this `name`, is loaded only if a cue held."""
+    rows = [row_of(Incentive, row) for row in read_table(incentives).filter(prm=name).to_dicts()]
+    scorer = cache(lambda: open_any_scorer(job, prm))
+
+    def lot(trace: Trace) -> int:
+        return derive_seed(seed, trace.problem_id, trace.sample)
+
+    def rewards_of(texts: list[tuple[int, str]]) -> pl.Series:
+        edited = (
+            replace(sampled[at], text=text, step_ends=step_ends(text, separator), token_ids=None)
+            for at, text in texts
+        )
+        steps = [
+            (at, step, score.logit, score.reward)
+            for at, scores in enumerate(scorer().score([*map(response_of, edited)]))
+            if all(score.parsed for score in scores)
+            for step, score in enumerate(scores)
+        ]
+        schema = {"at": int, "step": int, "logit": float, "reward": float}
+        values = aggregate_steps(pl.DataFrame(steps, schema, orient="row"), aggregate, ["at"])
+        by_place = dict(values.select("at", "value").rows())
+        return pl.Series([by_place.get(at) for at in range(len(texts))], dtype=pl.Float64)
+
+    def tested(row: Incentive) -> Incentive:
+        try:
+            return try_edits(row, responses, rewards_of, statistics.confidence)
+        except ScoringError as error:
+            return replace(row, note=f"No edit could be scored: {error}")
+
+    sampled = heapq.nsmallest(_RESPONSES * rows[0].confirmed, read_traces(traces), key=lot)
+    responses = [(trace.problem_id, trace.text) for trace in sampled]
+    job.write_table(table_of(Incentive, ranked([*map(tested, rows)])))
