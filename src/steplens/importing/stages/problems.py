@@ -10,7 +10,7 @@ from steplens.runner.job import Job
 from steplens.runner.stage import Stage
 from steplens.testbed.task import evaluation_problems
 
-STAGE = Stage(id="data.problems", version=2, recheck=True)
+STAGE = Stage(id="data.problems", version=3, recheck=True)
 
 
 def run(
