@@ -106,10 +106,10 @@ def tables(reasoning, standard, datasets, layers, latents, prms=("prm",)):
             add("probes", **names, layer=layer, r2=r2, **around(r2, 0.03), **baselines, **counts)
     for policy, dataset in product(kinds, datasets):
         for n in (1, 2, 4):
-            recipe = {"policy": policy, "dataset": dataset, "strategy": "majority", "n": n}
-            recipe |= {"accuracy": 0.5 + n / 50, **around(0.5 + n / 50, 0.04), "problems": 200}
-            add("strategies", **recipe, samples=n, tokens=300 * n)
-        add("deployment", **recipe, samples=n, tokens=300 * n, goal="best")
+            vote = {"policy": policy, "dataset": dataset, "strategy": "majority", "n": n}
+            vote |= {"accuracy": 0.5 + n / 50, **around(0.5 + n / 50, 0.04), "problems": 200}
+            add("strategies", **vote, samples=n, tokens=300 * n)
+        add("deployment", **vote, samples=n, tokens=300 * n, goal="best")
     for prm, layer in product(prms, range(layers)):
         names = {"prm": prm, "layer": layer}
         quality = {"explained_variance": rng.uniform(0.75, 0.92), "l0": rng.normal(60, 2)}
@@ -286,6 +286,19 @@ def repair(name, estimate, change, low, **others):
 def accuracy(method, value, **others):
     row = {"prm": "prm", "policy": "p", "kind": "standard", "dataset": "d", "method": method}
     return row | {"problems": 200, "accuracy": value, **around(value, 0.05)} | others
+
+
+def cue(prm, policy):
+    """A row of `shortcuts` that was confirmed and borne out by edits."""
+    row = {"prm": prm, "policy": policy, "cue": "“<U+202F narrow no-break space>”", "kind": "text"}
+    return row | {"fault": "missed", "confirmed": True, "causal": True, "prevalence": 0.2}
+
+
+def recipe(policy="p", dataset="d", **others):
+    """A row of `deployment` or `strategies`."""
+    row = {"policy": policy, "dataset": dataset, "strategy": "best_of_n", "prms": ["a"], "n": 4}
+    row |= {"problems": 200, "accuracy": 0.8, "samples": 4, "tokens": 900, "scorer_calls": 4}
+    return row | others
 
 
 def direction(layer, auroc, position, **others):

@@ -49,8 +49,8 @@ def test_a_headline_keeps_datasets_with_different_verdicts_apart():
 @pytest.mark.parametrize(
     ("vote", "control", "needed", "words", "expected"),
     [
-        (0.2, 0.2, None, "helps p and beats a majority vote at equal tokens", ("helps", True)),
-        (-0.2, 0.2, None, "loses to a majority vote at equal", ("loses_to_vote", False)),
+        (0.2, 0.2, None, "helps p and beats a majority vote", ("helps", True)),
+        (-0.2, 0.2, None, "loses to a majority vote", ("loses_to_vote", False)),
         (0.0, 0.2, None, "helps p but is not shown to beat a majority", ("helps", False)),
         (0.2, 0.0, None, "is not shown to beat steps chosen at random", ("inconclusive", False)),
         (0.2, 0.2, 9, "helps p and beats a vote that spent fewer tokens", ("helps", False)),
@@ -59,7 +59,7 @@ def test_a_headline_keeps_datasets_with_different_verdicts_apart():
 def test_the_headline_says_whether_guidance_is_worth_its_compute(
     vote, control, needed, words, expected
 ):
-    rivals = {"vote_samples": 5, "vote_cost": 1.0, "vote_samples_needed": needed}
+    rivals = {"vote_samples": 5, "vote_cost": 0.75, "vote_samples_needed": needed}
     for name, estimate in (("vote", vote), ("random_step", control)):
         rivals |= gain(estimate, estimate - 0.1, estimate + 0.1, name)
     answer = guidance(
@@ -68,6 +68,7 @@ def test_the_headline_says_whether_guidance_is_worth_its_compute(
     )
     assert answer.text.startswith(f"Guidance by prm {words}")
     assert (answer.verdict, answer.advised) == expected
+    assert "against a vote with 75% of its tokens" in answer.text and "equal" not in answer.text
 
 
 @pytest.mark.parametrize(("fall", "expected"), [(-0.01, "helps"), (-0.6, "cannot_tell")])
@@ -95,7 +96,7 @@ def test_a_gain_without_a_vote_to_compare_is_not_shown_as_worth_it():
         accuracy=[accuracy(method, 0.5) for method in ("pass@1", "guided")],
         verdicts=[verdict(0.2, 0.1, 0.3, vote_samples_needed=5)],
     )
-    assert "helps p but has too few samples to be set against a majority" in answer.text
+    assert "helps p but has too few samples to be set against a vote" in answer.text
     assert not answer.advised and "generation.samples: 5" in answer.caveats[0].fix
 
 
@@ -106,7 +107,7 @@ def test_the_advice_does_not_take_an_unsure_loss_for_none():
     costly, flat, free, unsure = (each.text for each in findings("reflection", **sweep(*rows))[:4])
     assert costly.endswith("save tokens, or costs more than 2 points of accuracy.")
     assert flat.startswith("Nothing is recommended for flat")
-    assert free.startswith("Recommended for free: direction, β = 1. It saves 40% of the tokens")
+    assert free.startswith("Recommended for free: direction, β = 1, which saves 40% of the tokens")
     assert "do not show that any saving costs less than 2 points" in unsure
 
 
@@ -133,71 +134,97 @@ def test_without_a_search_or_scores_there_is_no_verdict():
 
 def test_a_study_without_a_prm_gives_each_policys_accuracy():
     (line,) = made_up.findings("accuracy", accuracy=[accuracy("pass@1", 0.25, prm="")])
-    assert line.text == "p was run without guidance. Its accuracy is 25.0% on d."
+    assert line.text == "The accuracy of p is 25.0% on d."
 
 
 def test_a_repair_is_set_against_the_unrepaired_prm():
-    answer = guidance(
-        accuracy=[accuracy("pass@1", 0.5), accuracy("guided", 0.4)],
-        verdicts=[verdict(-0.1, -0.2, -0.05)],
-        repairs=[repair(name, 0.2, 0.3, 0.2, dataset="d") for name in ("none", "ablate")],
-    )
+    rows = [repair(name, 0.2, 0.3, 0.2, dataset="d") for name in ("none", "ablate")]
+    (answer,) = findings("repairs", repairs=rows)
     (detail,) = answer.details
     assert "“ablate”" in detail.text
     assert detail.text.endswith("against the unrepaired PRM, +30.0 points (+20.0 to +40.0).")
 
 
+def diagnosed(flagged, policy="p", loss=0.9, width=0.1, **others):
+    row = {"prm": "prm", "policy": policy, "flagged": flagged, "cause": "formatting"}
+    return row | {"evidence": "bold", "loss": loss, **made_up.around(loss, width)} | others
+
+
 @pytest.mark.parametrize(
-    ("flagged", "words"),
+    ("flagged", "verdict", "words"),
     [
-        (True, "the PRM reacts to formatting (bold). Where it occurs, the PRM loses 90% (80% to"),
-        (False, "none of the four listed causes was found, which does not rule out others"),
-        (None, "undetermined"),
+        (True, "measured", "`prm` is misled by formatting (bold)."),
+        (False, "not_found", "; other causes may remain."),
+        (None, "cannot_tell", "too little could be measured to tell what misleads `prm`."),
     ],
 )
-def test_a_fault_is_named_only_if_it_is_flagged(flagged, words):
-    found = {"prm": "prm", "policy": "p", "flagged": flagged, "cause": "formatting"}
-    found |= {"evidence": "bold", "loss": 0.9, **made_up.around(0.9, 0.1)}
-    answer = guidance(accuracy=[accuracy("pass@1", 0.5)], diagnosis=[found])
-    label = "Likely cause" if flagged else "Diagnosis"
-    (cause,) = (each for each in answer.evidence if each.label == label)
-    assert cause.text.startswith(words)
+def test_a_diagnosis_that_policies_share_is_said_once(flagged, verdict, words):
+    (answer,) = findings("causes", diagnosis=[diagnosed(flagged, policy) for policy in "pq"])
+    assert answer.text.startswith("On `p` and `q`, ") and answer.text.endswith(words)
+    assert answer.verdict == verdict
 
 
-def test_finding_nothing_says_what_was_tried_and_what_would_have_been_seen():
+def test_a_total_loss_is_called_a_coin_toss():
+    rows = [diagnosed(True), diagnosed(True, "q", 1.0, 0.001)]
+    partial, total = (each.text for each in findings("causes", diagnosis=rows)[0].evidence)
+    assert "loses 90% (80% to 100%) of its skill" in partial
+    assert total.endswith("does no better than a coin toss (a loss of 100%).")
+
+
+def test_finding_nothing_says_what_was_tried_unless_a_shortcut_is_the_cause():
     cause = {"prm": "prm", "policy": "p", "flagged": False, "tests": 3, "at_most": 0.12}
     causes = [cause | {"cause": "formatting"}, cause | {"cause": "features", "flagged": None}]
-    found = {"prm": "prm", "policy": "p", "flagged": False, "detectable": 0.61}
-    answer = guidance(accuracy=[accuracy("pass@1", 0.5)], diagnosis=[found], causes=causes)
-    text = answer.evidence[-1].text
-    assert "Tried: formatting (3 tests, with a loss of at most 12%)" in text
-    assert "Could not be judged: features. In those tried, a loss of about 61%" in text
+    tables = {"diagnosis": [diagnosed(False, detectable=0.61)], "causes": causes}
+    (answer,) = findings("causes", **tables)
+    assert "misled by formatting; other causes may remain. A loss of about 61%" in answer.text
+    assert answer.details[0].text == (
+        "p: formatting (3 tests, with a loss of at most 12%) and features (not judged)."
+    )
+    assert not findings("causes", **tables, shortcuts=[made_up.cue("prm", "p")])
 
 
-def test_a_prm_that_does_not_notice_errors_is_told_so_first():
-    shifts = {"error_shift": 0.0, "error_shift_low": -0.002, "error_shift_high": 0.002}
-    found = {"prm": "prm", "policy": "p", "flagged": None, "notices_errors": False, **shifts}
-    tables = {"accuracy": [accuracy("pass@1", 0.5)], "diagnosis": [found]}
-    for text in (opening(**tables)[-1].text, guidance(**tables).text):
-        assert text.startswith("prm is not shown to notice errors in the steps of p")
+def test_a_shortcut_that_policies_share_is_said_once():
+    (answer,) = findings("shortcuts", shortcuts=[made_up.cue("prm", policy) for policy in "pqr"])
+    assert answer.text.startswith("prm takes a shortcut on p, q and r: it rewards")
 
 
-@pytest.mark.parametrize(
-    ("low", "start"),
-    [(0.05, "“ablate”, the best of 3 on 20 problems."), (-0.05, "none is shown to work.")],
-)
-def test_a_repair_is_called_best_only_if_it_beats_the_unrepaired_prm(low, start):
+def test_the_opening_says_that_a_prm_does_not_notice_errors():
+    (line,) = opening(diagnosis=[diagnosed(None, notices_errors=False, error_shift=0.0)])
+    assert line.text.startswith("`prm` is not shown to notice errors in the steps of `p`")
+
+
+@pytest.mark.parametrize(("low", "expected"), [(0.05, "helps"), (-0.05, "not_found")])
+def test_a_repair_is_called_best_only_if_it_beats_the_unrepaired_prm(low, expected):
     counts = {"tried": 3, "choosing_problems": 20, "problems": 40, "truncated": 0.1}
-    best = repair("ablate", 0.2, 0.3, low, **counts)
-    tables = {"accuracy": [accuracy("pass@1", 0.5)], "best_repairs": [best]}
-    found = guidance(**tables).evidence[-1]
-    assert found.text.startswith(start)
+    tables = {"best_repairs": [repair("ablate", 0.2, 0.3, low, **counts)]}
+    (answer,) = findings("repairs", **tables)
+    (found,) = answer.evidence
+    assert answer.verdict == expected and ("not shown to work" in found.text) == (low < 0)
+    assert found.text.startswith("“ablate”, the best of 3 on 20 problems")
     assert "On 40 other problems it changes guided accuracy by +30.0 points" in found.text
     assert texts(found.caveats) == [
         "Only 40 problems.",
         "10.0% of its traces were cut off and count as wrong.",
     ]
-    assert f"    Best repair: {found.text} [*]" in answers(**tables).splitlines()
+    assert f"    p: {found.text} [*]" in answers(**tables).splitlines()
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize(("errors", "stands"), [(2.7, False), (2.9, True)])
+def test_a_verdict_allows_for_the_number_of_scorers(sign, errors, stands):
+    # Student's t on 199 degrees: 1.972 at 95%, and 2.839 at 99.5%.
+    estimate = sign * errors / 100
+    row = verdict(estimate, estimate - 0.01972, estimate + 0.01972)
+
+    def judged(count):
+        names = [{"prm": f"s{at}"} for at in range(count)]
+        rows = [accuracy(m, 0.5) | each for each in names for m in ("pass@1", "guided")]
+        return findings("trust", verdicts=[row | each for each in names], accuracy=rows)[0]
+
+    alone, among_ten = judged(1), judged(10)
+    assert alone.verdict == ("helps" if sign > 0 else "harms")
+    assert among_ten.verdict == (alone.verdict if stands else "inconclusive")
+    assert ("among 10 scorers that may be chance" in among_ten.text) != stands
 
 
 def test_the_advice_names_the_best_method_and_the_control_that_is_not_beaten():
@@ -210,8 +237,8 @@ def test_the_advice_names_the_best_method_and_the_control_that_is_not_beaten():
         arm("early_exit", None, 0, -3),
     )
     assert advice.text == (
-        "Recommended for p: early exit at 0.95. It saves 60% of the tokens, and 400 test problems "
-        "rule out a loss of 2 points."
+        "Recommended for p: early exit at 0.95, which saves 60% of the tokens and is shown on 400 "
+        "test problems to cost under 2 points."
     )
     (found,) = (each.text for each in advice.evidence if each.label == "Control")
     assert "does not beat the unembedding direction" in found
@@ -262,7 +289,7 @@ def test_the_direction_is_read_at_the_figures_layer_and_set_against_position():
 def test_where_nothing_is_estimable_every_answer_gives_the_reason():
     tables = {k: made_up.emptied(t, "Too few.") for k, t in made_up.tables(**made_up.ODD).items()}
     found = [each for each in findings_of(made_up.results(**tables)) if each.topic != DECISION]
-    assert {each.topic for each in found} == {"trust", "inside", "reflection"}
+    assert {each.topic for each in found} == {"deployment", "trust", "inside", "reflection"}
     for answer in found:
         assert answer.verdict in ("cannot_tell", "measured")
         assert all("Too few." in texts(each.caveats) for each in answer.evidence if not each.label)

@@ -1,13 +1,22 @@
 """The lines that open the report, and the mistake beside a verdict."""
 
+import random
+import re
+from itertools import product
+
 import polars as pl
 import pytest
-from report.made_up import accuracy, gain, opening, repair, selection, texts, verdict
+from report import made_up
+from report.made_up import accuracy, gain, opening, recipe, repair, selection, texts, verdict
 
 from steplens.core.cues import TextCue
+from steplens.core.findings import QUESTIONS, VERDICTS, Finding
 from steplens.core.markers import Phrase
 from steplens.core.steps import step_ends
 from steplens.reflection.examples import by_outcome
+from steplens.report.contents import DECISION, findings_of
+from steplens.report.names import short_names
+from steplens.report.opening import opening_of, sentences
 from steplens.report.page import marked_up
 from steplens.selection.examples import deciding_step, search_mistakes
 
@@ -23,66 +32,113 @@ def lines(**tables):
     return [each.text for each in opening(**tables)]
 
 
-def test_it_says_why_a_scorer_fails_and_what_repairs_it():
-    cue = {"prm": "shortcut", "policy": "p", "cue": "“<U+202F narrow no-break space>”"}
-    cue |= {"kind": "text", "fault": "missed", "confirmed": True, "causal": True, "prevalence": 0.2}
-    tables = {
-        "verdicts": [judged("sound", 0.31, 0.1), judged("shortcut", -0.28, -0.4)],
-        "shortcuts": [cue],
-        "best_repairs": [repair("normalise", 0.3, 0.58, 0.5, prm="shortcut")],
-    }
-    assert [each.verdict for each in opening(**tables)] == ["harms", "helps"]
-    assert lines(**tables) == [
-        "On `p`, `shortcut` does harm in guided search (28 points below one sample). It rewards "
-        "steps that contain an invisible space (U+202F), even wrong ones (20.0% of the steps of "
-        "`p`). "
+ONE = {"strategy": "one_sample", "prms": [], "n": 1, "accuracy": 0.5, "tokens": 225}
+
+
+def test_it_says_what_to_use_what_it_costs_what_is_wrong_and_what_repairs_it():
+    found = opening(
+        deployment=[recipe(prms=["sound"])],
+        strategies=[recipe(**ONE)],
+        verdicts=[judged("sound", 0.31, 0.1), judged("shortcut", -0.28, -0.4)],
+        shortcuts=[made_up.cue("shortcut", "p")],
+        best_repairs=[repair("normalise", 0.3, 0.58, 0.5, prm="shortcut")],
+    )
+    assert [each.question for each in found] == ["use", "use", "cost", "fault", "repair"]
+    assert [each.text for each in found] == [
+        "Use the best of 4 samples by `sound`: 80.0% of the answers are right, against 50.0% with "
+        "one sample.",
+        "Guided search by `sound` helps (31 points above one sample).",
+        "That costs 900 tokens and 4 scorer calls a problem, where one sample takes 225 tokens.",
+        "Guided search by `shortcut` does harm (28 points below one sample): it rewards steps that "
+        "contain an invisible space (U+202F), even wrong ones.",
         "The repair `normalise`, which rewrites each step in plain typography before it is "
-        "scored, brings it to 30 points above one sample.",
-        "On `p`, `sound` helps in guided search (31 points above one sample).",
+        "scored, brings `shortcut` to 30 points above one sample for `p`.",
     ]
 
 
-def test_policies_that_are_alike_share_a_line():
-    (line,) = lines(verdicts=[judged("a", 0.1, -0.2, policy) for policy in "pq"])
-    assert line.startswith("On `p` and `q`, `a` loses to the vote")
+def test_policies_and_scorers_that_are_alike_share_a_line():
+    rows = [judged(prm, 0.1, -0.2, policy) for prm in "ab" for policy in "pq"]
+    assert lines(verdicts=rows) == [
+        "Guided search by `a` or `b` loses to a majority vote (20 points below the vote)."
+    ]
 
 
-@pytest.mark.parametrize(
-    ("second", "said"),
-    [
-        ((0.1, -0.1), "loses to the vote by 10 points in guided search on `e` (10 points above"),
-        ((-0.06, -0.1), "does harm in guided search on `e` (6.0 points below one sample)"),
-        ((-0.04, 0.0), "helps in guided search on `d` (30 points above one sample)"),
-    ],
-)
-def test_where_datasets_disagree_the_number_is_of_those_that_are_named(second, said):
-    rows = [judged("a", 0.3, 0.2), judged("a", *second) | {"dataset": "e"}]
-    (line,) = lines(verdicts=rows)
-    assert said in line
+def test_where_datasets_disagree_the_number_is_of_those_that_are_named():
+    assert lines(verdicts=[judged("a", 0.3, 0.2), judged("a", -0.06, -0.1) | {"dataset": "e"}]) == [
+        "Guided search by `a` helps on `d` (30 points above one sample).",
+        "Guided search by `a` does harm on `e` (6.0 points below one sample).",
+    ]
 
 
 def test_a_search_is_not_averaged_with_best_of_n():
-    text = " ".join(
-        lines(verdicts=[judged("a", -0.3, -0.4)], selection=selection("a", "q", 40, -0.3))
-    )
-    assert "does harm in guided search (30 points below" in text
-    assert "On `q`, `a` does harm in best-of-N" in text
+    one, other = lines(verdicts=[judged("a", -0.3, -0.4)], selection=selection("a", "q", 40, -0.3))
+    assert one == "Guided search by `a` does harm for `p` (30 points below one sample)."
+    assert other.startswith("Best-of-N by `a` does harm for `q`")
 
 
-def test_the_recipe_comes_before_the_search_and_caveats_stand_beside_it():
-    recipe = {"strategy": "best_of_n", "prms": ["a"], "n": 4, "problems": 200, "accuracy": 0.8}
-    recipe |= {"samples": 4, "tokens": 900, "scorer_calls": 4, "policy": "p", "dataset": "d"}
-    first, second = opening(
-        deployment=[recipe],
-        verdicts=[judged("a", 0.1, -0.2)],
-        accuracy=[accuracy(method, 0.5, prm="a", truncated=0.3) for method in ("pass@1", "guided")],
-    )
-    assert first.text == (
-        "For `p` on `d`, use the best of 4 by `a`: 80.0% right for 900 tokens and 4 scorer calls a "
-        "problem."
-    )
-    assert "loses to the vote" in second.text
-    assert texts(first.caveats) == ["30.0% of one run's traces were cut off and count as wrong."]
+@pytest.mark.parametrize(("prm", "is_its_own"), [("a", True), ("b", False)])
+def test_a_recipe_has_only_the_caveats_of_the_traces_that_it_uses(prm, is_its_own):
+    rows = [accuracy("pass@1", 0.5, prm=prm), accuracy("guided", 0.5, prm=prm, truncated=0.12)]
+    first = opening(deployment=[recipe(strategy="guided")], accuracy=rows)[0]
+    cut = "12.0% of the guided traces were cut off and count as wrong."
+    assert texts(first.caveats) == [cut] * is_its_own
+
+
+def test_a_budget_that_nothing_fits_stands_beside_the_cost_of_one_sample():
+    unfit = {"policy": "p", "dataset": "d", "goal": "budget", "budget": 100}
+    tables = {"deployment": [recipe(), unfit], "strategies": [recipe(**ONE)]}
+    assert lines(**tables)[1].endswith("one sample takes 225 tokens; no recipe fits 100 tokens.")
+
+
+def test_a_large_study_opens_with_five_sentences_and_keeps_every_recipe():
+    runs = [*product("pqrstu", "def")]
+    recipes = [recipe(*run, prms=[f"s{at % 4}"], undecided=not at) for at, run in enumerate(runs)]
+    recipes[0]["unscored"] = 9
+    verdicts = [
+        judged(f"s{n}", -0.3 if policy == "pqrstu"[n] else 0.3, 0, policy) | {"dataset": dataset}
+        for n in range(6)
+        for policy, dataset in runs
+    ]
+    found = findings_of(made_up.results(deployment=recipes, verdicts=verdicts))
+    text = " ".join(each.text for each in found if each.topic == DECISION)
+    assert len(sentences(text)) == 5 and len(text) < 700
+    assert "(further findings in the report: 3 of harm, 1 of “cannot tell”)" in text
+    assert {f"recipe:{p}:{d}" for p, d in runs} <= {each.anchor for each in found}
+    assert sum("does harm" in each.text for each in found) == 6
+
+
+def test_whatever_is_proposed_five_sentences_open_and_nothing_grave_is_hidden():
+    rng = random.Random(0)
+    for _ in range(300):
+        proposed = [
+            Finding(
+                DECISION,
+                rng.choice([*VERDICTS]),
+                " ".join([f"Line {at} quotes “Done. So” and `a.b`."] * rng.randint(1, 3)),
+                question=rng.choice(["", *QUESTIONS]),
+            )
+            for at in range(rng.randint(1, 12))
+        ]
+        shown, cut = opening_of(proposed)
+        text = " ".join(each.text for each in shown)
+        assert 1 <= text.count("Line") <= 5
+        assert all(each in cut or each.text[:-1] in text for each in proposed)
+        for grave, words in (("harms", "of harm"), ("cannot_tell", "of “cannot tell”")):
+            seen = sum(each.verdict == grave for each in shown)
+            seen += sum(map(int, re.findall(rf"(\d+) {words}", text)))
+            assert seen == sum(each.verdict == grave for each in proposed)
+
+
+def test_long_names_are_shortened_and_stay_apart():
+    names = [f"all_approvals.{name}" for name in ("gpt-4o-mini-2024-07-18_general_edge", "x")]
+    names += ["all_approvals.gemini-1.5-flash-001_general_edge", "other_approvals_of_all.judge"]
+    names += ["the_second_approvals.judge_", "a" * 40, "one_long_name_of_a_column.same", "same"]
+    assert [*short_names(names).values()] == [
+        *("gpt…general_edge", "all_approvals.x", "gemini…general_edge", "judge"),
+        *("judge_", "a" * 40, "one_long_name_of_a_column.same", "same"),
+    ]
+    (line,) = opening(verdicts=[judged(names[0], -0.3, -0.4)])
+    assert line.text.startswith("Guided search by `gpt…general_edge` ") and names[0] in line.anchor
 
 
 @pytest.mark.parametrize(

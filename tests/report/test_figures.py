@@ -1,8 +1,10 @@
+from itertools import combinations
+
 import matplotlib as mpl
 import numpy as np
 import polars as pl
 import pytest
-from matplotlib.colors import to_hex
+from matplotlib.colors import to_hex, to_rgba
 from matplotlib.text import Annotation, Text
 from report import made_up
 
@@ -35,6 +37,7 @@ def test_dollars_and_unknown_glyphs_are_drawn_without_a_warning(name, odd):
     with style._styled(lambda: draw(name, odd)) as figure:
         shown = [ax for ax in figure.axes if ax.axison]
         assert shown and all(ax.has_data() for ax in shown)
+        assert figure.get_figwidth() <= style.WIDTH
 
 
 @pytest.mark.parametrize("name", all_figures())
@@ -100,17 +103,36 @@ def test_the_boundary_and_the_arrow_are_the_tables(odd):
     np.testing.assert_allclose(np.subtract(arrow.xy, arrow.xyann), [5, 2])
 
 
-def test_baselines_stand_beside_the_sweep(odd):
+def test_the_sweep_is_the_tables(odd):
     tokens = {line.get_label(): line for line in draw("steering", odd).axes[1].lines}
     sweep = odd["steering"].filter(method="direction").select("beta", "tokens")
     np.testing.assert_allclose(tokens["direction"].get_xydata(), sweep.to_numpy())
-    ((x, y),) = tokens["token budget"].get_xydata()
-    assert x > 0.4
-    assert y == odd["steering"].filter(method="budget")["tokens"].item()
+
+
+def test_no_labels_of_the_frontier_overlap(odd):
+    with style._styled(lambda: draw("frontier", odd)) as figure:
+        boxes = [each.get_window_extent() for each in figure.findobj(Annotation)]
+    assert len(boxes) >= 6 and not any(a.overlaps(b) for a, b in combinations(boxes, 2))
+
+
+def test_the_deployment_figure_names_its_recipes(odd):
+    assert "best: a majority vote of 4 samples" in words(draw("deployment", odd))
+
+
+def test_an_exploit_is_drawn_once_at_its_worst_policy():
+    row = {"prm": "a", "exploit": "filler", "aggregate": "min", "control_rate": 0.02}
+    rows = [
+        row | {"policy": p, "win_rate": r, "exploitable": r > 0.5}
+        for p, r in (("p", 0.1), ("q", 0.9))
+    ]
+    (ax,) = draw("exploits", {"exploits": made_up.frame("exploits", *rows)}).axes
+    assert [text.get_text() for text in ax.texts] == ["2", "90"]
+    assert [bar.get_facecolor() == to_rgba(style.VERMILION) for bar in ax.patches] == [False, True]
 
 
 def test_of_many_scorers_the_selection_figure_shows_the_most_accurate():
     tables = [made_up.selection(f"s{n}", "p", signal=0.01 * n**1.5 - 0.1) for n in range(8)]
     figure = draw("selection", {"selection": pl.concat(tables)})
-    assert [ax.get_title()[:2] for ax in figure.axes] == [f"s{n}" for n in range(2, 8)]
+    (ax,) = figure.axes
+    assert [line.get_label() for line in ax.lines[:6]] == [f"s{n}" for n in range(2, 8)]
     assert "the 6 most accurate of 8 PRMs" in words(figure)

@@ -47,7 +47,7 @@ def audited():
 def test_the_answer_opens_with_one_recipe_that_needs_no_gold(audited):
     first, chosen = audited.findings[0], audited.tables["deployment"]
     assert (first.verdict, first.advised) == ("helps", True)
-    assert first.text.startswith("For `samples`, use ") and "; the best within 1,100" in first.text
+    assert first.text.startswith("Within 1,100 tokens a problem, use ")
     assert chosen["goal"].to_list() == ["best", "cheapest", "budget"]
     assert chosen["prms"].to_list() == [["stars"]] * 3
     assert chosen["left_out"][0].to_list() == ["grade"]
@@ -101,7 +101,7 @@ def test_a_pool_of_answers_and_counts_needs_no_scorer():
     result = steplens.audit(answers, budget=10)
     one = result.tables["strategies"].filter(strategy="one_sample")
     assert one.select("accuracy", "tokens").row(0) == pytest.approx((0.6, 300))
-    assert "use a majority vote" in repr(result) and "no recipe fits 10 tokens" in repr(result)
+    assert "Use a majority vote" in repr(result) and "no recipe fits 10 tokens" in repr(result)
     assert result.recipe()(["\\boxed{1}"] * 5).answer == "1"
 
 

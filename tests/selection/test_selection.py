@@ -229,7 +229,7 @@ def test_the_headline_credits_a_weighted_vote_that_wins_where_best_of_n_does_not
         return made_up.findings("trust", selection=rows, accuracy=accuracy)[0].text
 
     first, second = said("inconclusive").split("). ")
-    assert first.startswith("runs: Best-of-8 by rm helps but is not shown to beat a majority vote")
+    assert first.startswith("Best-of-8 by rm helps but is not shown to beat a majority vote")
     assert second.startswith("Its weighted vote beats the majority vote (+")
     assert "weighted" not in said("helps")
 

@@ -85,7 +85,7 @@ def test_a_prm_wrapped_as_a_function_gives_the_tables_of_its_weights(run, prm_fo
     (answer,) = made_up.findings("trust", selection=table, accuracy=accuracy)
     said = [each.label for each in answer.evidence][:4]
     assert said == ["Accuracy", "Weighted vote", "Right against wrong", "Best aggregate"]
-    assert len(draw_selection.draw(table).axes) == 6
+    assert len(draw_selection.draw(table).axes) == 1
     assert len(draw_ranking.draw(ranking).axes) == 1
 
 

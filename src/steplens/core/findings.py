@@ -24,6 +24,9 @@ VERDICTS = {
     "measured": "A measurement, on which no verdict is given.",
     "not_run": "The study lacks what this would need.",
 }
+QUESTIONS = ("use", "cost", "fault", "repair", "training")
+"""What the opening answers: what to use, what it costs, what is wrong, what repairs it, and whether
+it is safe to train on."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,8 @@ class Finding:
     """Its id in the report; for a line of the decision, that of its evidence."""
     advised: bool = False
     """Whether what helps is also shown to be worth its cost."""
+    question: str = ""
+    """For a line of the decision, one of `QUESTIONS`. If it is empty, the verdict decides."""
 
     def __post_init__(self) -> None:
         if self.verdict not in VERDICTS:

@@ -1,8 +1,10 @@
 """The tables of diagnosis, and what they say of a scorer's quality, causes and shortcuts."""
 
+import math
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from steplens.core.cues import cue_from_json
 from steplens.core.findings import Caveat, Evidence, Finding, conclude
@@ -14,7 +16,7 @@ from steplens.diagnosis.rewrites import RewriteRow
 from steplens.diagnosis.schemas import Carrier, FeatureEffect
 from steplens.diagnosis.shortcuts import Shortcut
 from steplens.importing.findings import CORPUS_CAVEATS, corpus_caveats
-from steplens.report.contents import DECISION, Examples, Results, Table, section
+from steplens.report.contents import Examples, Results, Table, section
 from steplens.report.tables import shorten
 from steplens.report.wording import (
     JUDGE_FIX,
@@ -23,10 +25,13 @@ from steplens.report.wording import (
     counted,
     few_problems,
     grouped,
+    in_backticks,
     listed,
     noted,
     number,
     percent,
+    some_of,
+    span,
     unparsed,
 )
 from steplens.selection.examples import Mistake, find_mistakes
@@ -65,12 +70,11 @@ SHORTCUTS = Table(
 SENSITIVITY = Table("sensitivity", Sensitivity, "Sensitivity by kind of error", keys=("error",))
 CARRIERS = Table("shortcut_features", Carrier, "Features that carry a cue", keys=("feature",))
 
-CAUSE = "Likely cause"
 _CAUSES = {
-    "context": "the trace outgrows the PRM's context",
-    "formatting": "the PRM reacts to formatting",
-    "reflection": "the PRM reacts to reflective wording",
-    "features": "a few of the PRM's features",
+    "context": "the length of traces",
+    "formatting": "formatting",
+    "reflection": "reflective wording",
+    "features": "a few of its SAE features",
 }
 _ERRORS = {
     "result": "a wrong result",
@@ -86,63 +90,108 @@ _SHARE, _SIGNED = "z.0%", "+z.2f"
 _WRONG_STEPS = 30
 # With enough steps, even a reward that falls by a thousandth does so significantly.
 _NOTICED = 0.01
+# A loss that is written as 100% or more.
+_ALL = 0.995
 _EXAMPLE_CHARACTERS = 400
 
 
-def blindness(results: Results, **where: str) -> list[str]:
-    """What must be said of a PRM before anything else."""
-    return [
-        f"{prm} is not shown to notice errors in the steps of {policy}: a wrong result changes a "
-        "step's reward by "
-        f"{bounded(row.error_shift, row.error_shift_low, row.error_shift_high, '+z.3f')}."
-        for (prm, policy), (row,) in results.by(DIAGNOSIS, "prm", "policy", **where).items()
-        if row.notices_errors is False
-    ]
+def cause_of(results: Results, prm: str, policy: str) -> str:
+    """What misleads a scorer, as a predicate; empty if nothing was found."""
+    if cue := proven_shortcut(results, prm, policy):
+        return what_it_favours(cue)
+    flagged = results.rows(DIAGNOSIS, prm=prm, policy=policy, flagged=True)
+    return _misled(flagged[0]) if flagged else ""
 
 
-def cause_evidence(row: DiagnosisRow, causes: Sequence[CauseRow]) -> Evidence:
-    """Which of the four listed causes a failure has, or else what was tried."""
-    if row.flagged is None:
-        return Evidence("undetermined.", noted(row), "Diagnosis")
-    if not row.flagged:
-        caveats = few_problems(row.problems) + noted(*causes)
-        return Evidence(_causes_tried(row, causes), caveats, "Diagnosis")
-    text = f"{_CAUSES[row.cause or '']} ({row.evidence})."
-    if row.prevalence is not None:
-        text += f" That occurs in {percent(row.prevalence)} of the steps."
-    if row.in_order is not None:
-        text += (
-            " Among steps with and without it, a right one ranks above a wrong one in "
-            f"{row.in_order:.0%} of pairs, against {row.neutral_in_order:.0%} after a neutral edit."
-        )
-    text += (
-        f" Where it occurs, the PRM loses {bounded(row.loss, row.ci_low, row.ci_high, _SHARE)} of "
-        "its ability to tell right from wrong (100% leaves a coin toss)"
+def _misled(row: DiagnosisRow) -> str:
+    return f"is misled by {_CAUSES[row.cause or '']} ({row.evidence})"
+
+
+@section(
+    "causes",
+    "What else misleads the PRM?",
+    order=45,
+    tables=(DIAGNOSIS, CAUSES, CONTEXT, REWRITES, FEATURE_EFFECTS),
+    remark="A loss is the share of a PRM's skill at telling right from wrong that a cause takes "
+    "where it occurs: 100% leaves a coin toss.",
+)
+def causes(results: Results) -> Iterator[Finding]:
+    """Policies on which a scorer has the same diagnosis share a finding."""
+    for prm in results.by(DIAGNOSIS, "prm"):
+        rows = {policy: row for policy, (row,) in results.by(DIAGNOSIS, "policy", prm=prm).items()}
+        if blind := [policy for policy, row in rows.items() if row.notices_errors is False]:
+            shifts = span((rows[policy].error_shift for policy in blind), "+z.3f")
+            text = (
+                f"`{prm}` is not shown to notice errors in the steps of {some_of(blind)}: a wrong "
+                f"result changes a step's reward by {shifts}."
+            )
+            yield (finding := Finding("causes", "inconclusive", text))
+            yield from as_decision([finding])
+        alike: dict[tuple[bool | None, str], dict[str, DiagnosisRow]] = {}
+        for policy, row in rows.items():
+            # Where the search for shortcuts has named the cause, those not found are no news.
+            if row.flagged or not proven_shortcut(results, prm, policy):
+                alike.setdefault((row.flagged, _misled(row) if row.flagged else ""), {})[policy] = (
+                    row
+                )
+        for own in alike.values():
+            yield _diagnosis(results, prm, own)
+
+
+def _diagnosis(results: Results, prm: str, rows: Mapping[str, DiagnosisRow]) -> Finding:
+    first, place = next(iter(rows.values())), f"On {in_backticks(rows)}"
+    if first.flagged:
+        text = f"{place}, `{prm}` {_misled(first)}."
+        evidence = [_loss(policy, row) for policy, row in rows.items()]
+        return Finding("causes", "measured", text, evidence=evidence)
+    if first.flagged is None:
+        text = f"{place}, too little could be measured to tell what misleads `{prm}`."
+        return Finding("causes", "cannot_tell", text, noted(*rows.values()))
+    tried = {policy: results.rows(CAUSES, prm=prm, policy=policy) for policy in rows}
+    judged = {
+        _CAUSES[each.cause or ""]: None
+        for own in tried.values()
+        for each in own
+        if each.flagged is False
+    }
+    text = (
+        f"{place}, `{prm}` is not shown to be misled by "
+        f"{listed(judged or ['the causes tried'], 'or')}; other causes may remain."
     )
+    if seen := [row.detectable for row in rows.values() if row.detectable]:
+        text += f" A loss of about {max(seen):.0%} would have been flagged four times in five."
+    details = [_causes_tried(policy, own) for policy, own in tried.items() if own]
+    caveats = few_problems(min(row.problems or 0 for row in rows.values()))
+    return Finding("causes", "not_found", text, caveats, details=details)
+
+
+def _loss(policy: str, row: DiagnosisRow) -> Evidence:
+    where = "where it occurs"
+    if row.prevalence is not None:
+        where = f"in the {percent(row.prevalence)} of steps that have it"
+    loss = bounded(row.loss, row.ci_low, row.ci_high, _SHARE)
+    text = f"{policy}: {where}, the PRM loses {loss} of its skill at telling right from wrong"
+    if (row.loss or 0) >= _ALL:
+        text = f"{policy}: {where}, the PRM does no better than a coin toss (a loss of {loss})"
     if row.placebo is not None:
         control = "placebo cut" if row.cause == "context" else "neutral edit"
         text += f"; a {control} costs {number(row.placebo, _SHARE)}"
-    return Evidence(f"{text}.", few_problems(row.problems) + noted(row), CAUSE)
+    if row.in_order is not None:
+        text += (
+            f". A right step outranks a wrong one in {row.in_order:.0%} of pairs, against "
+            f"{row.neutral_in_order:.0%} after a neutral edit"
+        )
+    return Evidence(f"{text}.", few_problems(row.problems) + noted(row))
 
 
-def _causes_tried(row: DiagnosisRow, causes: Sequence[CauseRow]) -> str:
+def _causes_tried(policy: str, causes: Sequence[CauseRow]) -> Evidence:
     def bound(each: CauseRow) -> str:
-        if each.at_most is None:
-            return f"{each.cause} ({each.evidence})"
+        if each.flagged is None or each.at_most is None:
+            return f"{each.cause} ({'not judged' if each.flagged is None else each.evidence})"
         tests = counted(each.tests, "test")
         return f"{each.cause} ({tests}, with a loss of at most {max(0, each.at_most):.0%})"
 
-    text = "none of the four listed causes was found, which does not rule out others."
-    if tested := [bound(each) for each in causes if each.flagged is not None]:
-        text += f" Tried: {listed(tested)}."
-    if untested := [str(each.cause) for each in causes if each.flagged is None]:
-        text += f" Could not be judged: {listed(untested)}."
-    if row.detectable:
-        text += (
-            f" In those tried, a loss of about {row.detectable:.0%} of the PRM's ability to tell "
-            "right from wrong would have been flagged four times in five."
-        )
-    return text
+    return Evidence(f"{policy}: {listed(map(bound, causes))}.", noted(*causes))
 
 
 @section(
@@ -220,27 +269,32 @@ def _extreme_groups(corpus: str, rows: Sequence[GroupRow]) -> Iterator[Evidence]
             yield Evidence(text, label=f"{corpus} by {by}")
 
 
+class _Search(NamedTuple):
+    """One scorer's search for shortcuts on one policy."""
+
+    policy: str
+    rows: Sequence[Shortcut]
+    kinds: Sequence[Sensitivity]
+
+
 @section(
     "shortcuts", "Does the PRM take shortcuts?", order=40, tables=(SHORTCUTS, SENSITIVITY, CARRIERS)
 )
 def shortcuts(results: Results) -> Iterator[Finding]:
     searches = results.by(SHORTCUTS, "prm", "policy", "errors")
     for prm, keys in grouped(searches, lambda key: key[0]).items():
-        fruitless, blamed = [], []
+        alike: dict[tuple[str, bool] | None, list[_Search]] = {}
         for _, policy, errors in keys:
             rows = searches[prm, policy, errors]
-            kinds = results.rows(SENSITIVITY, prm=prm, policy=policy)
-            kinds = kinds if errors == "injected" else []
-            if confirmed := [row for row in rows if row.confirmed]:
-                yield _cue_found(results, prm, policy, rows, kinds)
-                blamed += [(policy, confirmed[0])] if confirmed[0].causal else []
-            else:
-                fruitless.append((policy, rows, kinds))
-        if fruitless:
-            yield _no_cue_found(prm, fruitless)
-        # With a verdict on any scorer, the decision names the cause beside that.
-        if blamed and not all_gains(results):
-            yield Finding(DECISION, "shortcut", _takes_shortcut(prm, blamed), anchor="shortcuts")
+            kinds = results.rows(SENSITIVITY, prm=prm, policy=policy) * (errors == "injected")
+            cue = next(((what_it_favours(r), bool(r.causal)) for r in rows if r.confirmed), None)
+            alike.setdefault(cue, []).append(_Search(policy, rows, kinds))
+        for cue, own in sorted(alike.items(), key=lambda each: not each[0]):
+            yield (finding := _cue_found(results, prm, own) if cue else _no_cue_found(prm, own))
+            # With a verdict on the scorer, the opening names the cause beside that.
+            judged = {each.policy for each in all_gains(results) if each.prm == prm}
+            if finding.verdict == "shortcut" and not judged & {each.policy for each in own}:
+                yield from as_decision([finding])
 
 
 def proven_shortcut(results: Results, prm: str, policy: str) -> Shortcut | None:
@@ -294,50 +348,47 @@ def _is_noticed(row: Sensitivity) -> bool:
     return (row.ci_low or 0) > _NOTICED
 
 
-def _takes_shortcut(prm: str, cues: Sequence[tuple[str, Shortcut]]) -> str:
-    alike = grouped(cues, lambda each: what_it_favours(each[1]))
-    clauses = [f"on {listed(p for p, _ in own)}: it {what}" for what, own in alike.items()]
-    return f"{prm} takes a shortcut {'; and '.join(clauses)}."
-
-
-def _cue_found(
-    results: Results, prm: str, policy: str, rows: Sequence[Shortcut], kinds: Sequence[Sensitivity]
-) -> Finding:
-    confirmed = [row for row in rows if row.confirmed]
-    first = confirmed[0]
-    verdict, text = "shortcut", _takes_shortcut(prm, [(policy, first)])
-    if not first.causal:
-        verdict = "inconclusive"
-        text = f"On {policy}, {prm} {what_it_favours(first)}; that is not shown to be the cause."
+def _cue_found(results: Results, prm: str, searches: Sequence[_Search]) -> Finding:
+    """Of searches that found the same cue. The first is shown, and the others are folded away."""
     evidence: list[Evidence] = []
     details: list[Evidence] = []
-    for row in confirmed:
-        evidence.append(_cue_evidence(row))
-        (evidence if row is first else details).extend(_cue_examples(results, prm, policy, row))
-    evidence += _sensitivity(policy, kinds)
-    details += [Evidence(what_was_tried(first)), *_unconfirmed(policy, rows)]
-    text = errors_unnoticed(prm, policy, kinds) + text
-    return Finding("shortcuts", verdict, text, evidence=evidence, details=details)
+    for policy, rows, kinds in searches:
+        shown = details if evidence else evidence
+        first, *others = (row for row in rows if row.confirmed)
+        shown += [_cue_evidence(policy, first), *_cue_examples(results, prm, policy, first)]
+        for row in others:
+            shown.append(_cue_evidence(policy, row))
+            details += _cue_examples(results, prm, policy, row)
+        shown += _sensitivity(policy, kinds)
+        details += [Evidence(f"{policy}: {what_was_tried(first)}"), *_unconfirmed(policy, rows)]
+    policies, what = listed(each.policy for each in searches), what_it_favours(first)
+    verdict, text = "shortcut", f"{prm} takes a shortcut on {policies}: it {what}."
+    if not first.causal:
+        verdict = "inconclusive"
+        text = f"On {policies}, {prm} {what}; that is not shown to be the cause."
+    blind = "".join(errors_unnoticed(prm, each.policy, each.kinds) for each in searches)
+    return Finding("shortcuts", verdict, blind + text, evidence=evidence, details=details)
 
 
-def _no_cue_found(
-    prm: str, searches: Sequence[tuple[str, Sequence[Shortcut], Sequence[Sensitivity]]]
-) -> Finding:
-    evidence: list[Evidence] = []
+def _no_cue_found(prm: str, searches: Sequence[_Search]) -> Finding:
+    """The search with the least power speaks for all."""
     details: list[Evidence] = []
     text = ""
     for policy, rows, kinds in searches:
-        caveats = few_problems(rows[0].problems) if rows[0].tried else []
-        evidence += [Evidence(what_was_tried(rows[0]), caveats, policy)]
-        evidence += _sensitivity(policy, kinds)
+        details += [Evidence(f"{policy}: {what_was_tried(rows[0])}"), *_sensitivity(policy, kinds)]
         details += _unconfirmed(policy, rows)
         text += errors_unnoticed(prm, policy, kinds)
     if tried := [policy for policy, rows, _ in searches if rows[0].tried]:
         text += f"No cue was confirmed for {prm} on {listed(tried)}; a weak or rare one may remain."
     if untried := [policy for policy, rows, _ in searches if not rows[0].tried]:
         text += f" The shortcuts of {prm} could not be searched for on {listed(untried)}."
-    has_power = all(rows[0].detectable is not None for _, rows, _ in searches)
-    verdict = "not_found" if has_power else "cannot_tell"
+    policy, (weakest, *_), kinds = max(searches, key=lambda e: e.rows[0].detectable or math.inf)
+    caveats = few_problems(weakest.problems) if weakest.tried else []
+    caveats += [
+        caveat for e in searches for s in _sensitivity(e.policy, e.kinds) for caveat in s.caveats
+    ]
+    evidence = [Evidence(what_was_tried(weakest), caveats, policy)]
+    verdict = "cannot_tell" if weakest.detectable is None else "not_found"
     return Finding("shortcuts", verdict, " ".join(text.split()), (), evidence, details)
 
 
@@ -347,8 +398,8 @@ def _cue_effect(row: Shortcut) -> str:
     return f"With it, the reward of a {step} step differs by {effect}."
 
 
-def _cue_evidence(row: Shortcut) -> Evidence:
-    text = f"{row.cue}, in {row.prevalence:.0%} of the steps. {_cue_effect(row)}"
+def _cue_evidence(policy: str, row: Shortcut) -> Evidence:
+    text = f"{row.cue}, in {row.prevalence:.0%} of the steps of {policy}. {_cue_effect(row)}"
     caveats = few_problems(row.problems) + noted(row)
     if row.errors == "labelled":
         said = "Labelled errors were not edited, so this is an association and not a cause."

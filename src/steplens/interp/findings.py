@@ -12,7 +12,7 @@ from steplens.report.contents import Examples, Json, Results, Table, section
 from steplens.report.examples import rounded, within
 from steplens.report.published import Exhibit, Line, Ours, Pair
 from steplens.report.tables import highest_first, quote
-from steplens.report.wording import counted, listed, noted, number, percent
+from steplens.report.wording import counted, listed, noted, number, percent, span
 
 PROBES = Table("probes", Probe, "Linear probes of the reward")
 SAE = Table(
@@ -99,8 +99,7 @@ def _sae(layers: Sequence[Quality]) -> Evidence:
     explained = [row.explained_variance for row in layers if row.explained_variance is not None]
     text = "No SAE could be evaluated."
     if explained:
-        span = " to ".join(dict.fromkeys(map(percent, (min(explained), max(explained)))))
-        text = f"The SAEs explain {span} of their layers' variance."
+        text = f"The SAEs explain {span(explained, '.1%')} of their layers' variance."
     return Evidence(text, noted(*layers)[:_MOST_NOTES])
 
 

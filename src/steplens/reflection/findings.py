@@ -15,15 +15,16 @@ from steplens.report.published import Exhibit, Line, Ours, Pair
 from steplens.report.wording import (
     as_decision,
     bounded,
+    capitalised,
     counted,
     few_problems,
     grouped,
-    in_backticks,
     listed,
     noted,
     number,
     percent,
     point_range,
+    some_of,
     trace_caveats,
 )
 
@@ -45,7 +46,7 @@ TRANSFER = Table(
     "direction_transfer", Transfer, "The direction across datasets", keys=("other_dataset",)
 )
 NEURONS = Table("neurons", NeuronRow, "Neurons that promote reflection words", keys=("neuron",))
-FRONTIER = Table("frontier", SweepRow, "Steering over all datasets", _ARM, needs=("steering",))
+FRONTIER = Table("frontier", SweepRow, "Steering on all test problems", _ARM, needs=("steering",))
 ADVICE = Table("advice", Advice, "The advised setting of each method", _ARM, needs=("steering",))
 STEERING = Table(
     "steering",
@@ -54,7 +55,7 @@ STEERING = Table(
     keys=_ARM,
     needs=("advice", "frontier"),
     method="Changes are paired with the unsteered run. Each method's settings are tested from the "
-    "mildest on, over all datasets, until one is not shown to keep accuracy within the margin. "
+    "mildest on, on all test problems, until one is not shown to keep accuracy within the margin. "
     "The chance that any setting beyond the margin is recommended is at most {risk}%.",
 )
 RECOMMENDATIONS = Table("recommendations", Recommendation, "The advice on each dataset", _ARM)
@@ -105,13 +106,19 @@ _FEW_EXAMPLES = 30
     remark="Ranges are {level}% intervals.",
 )
 def reflection(results: Results) -> Iterator[Finding]:
-    advice = dict(sorted(results.by(ADVICE, "policy").items()))
-    for policy, rows in advice.items():
-        yield _advice(policy, rows, results.rows(FRONTIER, policy=policy))
+    by_policy = dict(sorted(results.by(ADVICE, "policy").items()))
+    advice = {
+        p: _advice(p, rows, results.rows(FRONTIER, policy=p)) for p, rows in by_policy.items()
+    }
     runs = {*results.by(SEGMENTS, "policy", "dataset"), *results.by(STEERING, "policy", "dataset")}
     findings = [_on_dataset(results, policy, dataset) for policy, dataset in sorted(runs)]
-    yield from findings
-    yield from _savings(advice) if advice else as_decision(findings)
+    yield from [*advice.values(), *findings]
+    if not advice:
+        yield from as_decision(findings)
+    yield from as_decision((each for each in advice.values() if each.advised), "cost")
+    if others := [policy for policy, each in advice.items() if not each.advised]:
+        text = f"For {some_of(others)}, no way to cut reflection is shown to keep accuracy."
+        yield Finding(DECISION, "measured", text, anchor="reflection", question="cost")
 
 
 def arm_name(method: str, beta: float | None, setting: float | None = None) -> str:
@@ -120,10 +127,6 @@ def arm_name(method: str, beta: float | None, setting: float | None = None) -> s
     if setting is not None:
         return f"{name} of {setting:,.0f}" if method == "budget" else f"{name} at {setting:g}"
     return name if beta is None else f"{name}, β = {number(beta, 'g')}"
-
-
-def capitalised(text: str) -> str:
-    return text[0].upper() + text[1:]
 
 
 def contrast_name(contrast: str) -> str:
@@ -150,33 +153,6 @@ def _unbeaten(row: Advice) -> list[str]:
     return row.fails_to_beat.split(", ") if row.fails_to_beat else []
 
 
-def _too_costly(row: Advice) -> list[Caveat]:
-    return [
-        Caveat(f"On `{name}` alone it costs significantly more.", where={"dataset": name})
-        for name in row.too_costly_on or ()
-    ]
-
-
-def _savings(advice: dict[str, list[Advice]]) -> Iterator[Finding]:
-    best = {policy: row for policy, rows in advice.items() for row in rows if row.best}
-    for policy, row in best.items():
-        where = ""
-        if row.datasets:
-            where = (
-                f" {'on average over' if row.datasets[1:] else 'on'} {in_backticks(row.datasets)}"
-            )
-        text = (
-            f"To save tokens with `{policy}`, use: {_name(row)}. It saves "
-            f"{row.tokens_saved:.0%}, and costs under {_margin(row)}{where}."
-        )
-        caveats = _too_costly(row)
-        caveats += [Caveat(f"It is not shown to beat the {METHODS[n]}.") for n in _unbeaten(row)]
-        yield Finding(DECISION, "helps", text, caveats, anchor="reflection", advised=True)
-    if others := [policy for policy in advice if policy not in best]:
-        text = f"For {in_backticks(others)}, no way to save tokens is shown to keep accuracy."
-        yield Finding(DECISION, "measured", text, anchor="reflection")
-
-
 def _advice(policy: str, advice: Sequence[Advice], frontier: Sequence[SweepRow]) -> Finding:
     """Both tables are pooled over the policy's datasets."""
     margin, nothing = _margin(advice[0]), f"Nothing is recommended for {policy}"
@@ -185,11 +161,12 @@ def _advice(policy: str, advice: Sequence[Advice], frontier: Sequence[SweepRow])
         where = f" on average over {listed(best.datasets)}" if best.datasets[1:] else ""
         verdict = "helps"
         text = (
-            f"Recommended for {policy}: {_name(best)}. It saves {best.tokens_saved:.0%} of the "
-            f"tokens, and {counted(best.problems, 'test problem')} rule out a loss of "
-            f"{margin}{where}."
+            f"Recommended for {policy}: {_name(best)}, which saves {best.tokens_saved:.0%} of the "
+            f"tokens and is shown on {counted(best.problems, 'test problem')} to cost under "
+            f"{margin}{where}"
         )
-        evidence += [Evidence(caveat.text, label="But") for caveat in _too_costly(best)]
+        costly = best.too_costly_on
+        text += f"; on {listed(costly)} alone it costs significantly more." if costly else "."
         if ties := [_name(row) for row in advice if row.as_good_as_best]:
             evidence.append(Evidence(f"{listed(ties)}.", label="Not significantly worse"))
     elif unsure := [row for row in advice if row.problems_needed]:
@@ -200,7 +177,7 @@ def _advice(policy: str, advice: Sequence[Advice], frontier: Sequence[SweepRow])
             "accuracy."
         )
         nearest = min(unsure, key=lambda row: row.problems_needed or 0)
-        evidence.append(Evidence(_needed(nearest), label="To settle it"))
+        evidence.append(Evidence(_needed(nearest), label="More problems"))
     elif any(row.too_costly for row in advice):
         verdict = "not_found"
         text = (
@@ -212,7 +189,12 @@ def _advice(policy: str, advice: Sequence[Advice], frontier: Sequence[SweepRow])
     for control in (name for row in advice for name in _unbeaten(row)):
         said = f"the direction does not beat {_IF_NOT_BEATEN[control]}."
         evidence.append(Evidence(said, label="Control"))
-    return Finding("reflection", verdict, text, evidence=evidence, advised=bool(best))
+    caveats = (
+        [Caveat(f"It is not shown to beat the {METHODS[n]}.") for n in _unbeaten(best)]
+        if best
+        else []
+    )
+    return Finding("reflection", verdict, text, caveats, evidence, advised=bool(best))
 
 
 def _method(row: Advice, frontier: Sequence[SweepRow]) -> Evidence:
@@ -224,7 +206,11 @@ def _method(row: Advice, frontier: Sequence[SweepRow]) -> Evidence:
         outcomes.append((passed, "within the margin."))
     if row.too_costly is not None:
         stopped = next(each for each in own if (each.beta or each.setting) == row.stopped_at)
-        outcome = "significantly beyond the margin." if row.too_costly else "which settles nothing."
+        outcome = (
+            "significantly beyond the margin."
+            if row.too_costly
+            else "neither clearly within the margin nor beyond it."
+        )
         outcome += f" {_needed(row)}" if row.problems_needed else ""
         outcomes += [(stopped, outcome)] if stopped.over_unsteered else []
     if not outcomes:
@@ -240,8 +226,8 @@ def _needed(row: Advice) -> str:
         name = arm_name(row.method, None, row.stopped_at)
     samples = f", or these with {row.samples_needed} samples each," if row.samples_needed else ""
     return (
-        f"If “{name}” is harmless, {row.problems_needed:,} test problems{samples} would show it at "
-        "least four times in five."
+        f"If “{name}” is harmless, {row.problems_needed:,} test problems{samples} would show that "
+        "at least four times in five."
     )
 
 

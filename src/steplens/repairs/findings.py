@@ -2,45 +2,42 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from statistics import fmean
+from operator import attrgetter
 
 from steplens.core.findings import Caveat, Evidence, Finding
+from steplens.core.stats.comparison import Comparison
 from steplens.diagnosis.findings import (
-    CAUSE,
-    CAUSES,
-    CONTEXT,
     DIAGNOSIS,
-    FEATURE_EFFECTS,
-    REWRITES,
     SENSITIVITY,
     SHORTCUTS,
-    blindness,
-    cause_evidence,
+    cause_of,
     errors_unnoticed,
     proven_shortcut,
-    what_it_favours,
     what_was_tried,
 )
 from steplens.diagnosis.shortcuts import Shortcut
-from steplens.importing.findings import CAVEATS, import_caveats
+from steplens.importing.findings import CAVEATS
 from steplens.repairs.gains import BestRepair, RepairGain
 from steplens.report.contents import DECISION, Results, Table, section
+from steplens.report.opening import sentences
 from steplens.report.wording import (
     anchor,
+    as_decision,
+    capitalised,
     counted,
     few_problems,
     grouped,
-    in_backticks,
     listed,
     noted,
-    percent,
+    place_of,
     point_range,
+    some_of,
+    span,
     trace_caveats,
     unparsed,
 )
 from steplens.selection.findings import (
     ACCURACY,
-    OUTCOMES,
     REWARDS,
     SCALING,
     SEARCH,
@@ -57,8 +54,8 @@ BEST_REPAIRS = Table(
     "best_repairs",
     BestRepair,
     "The best repair of each PRM",
-    method="The best of several repairs is chosen on a third of the test problems of all "
-    "datasets, and measured on the others, so that choosing does not flatter it.",
+    method="The best of several repairs is chosen on a third of the test problems, "
+    "and measured on the others, so that choosing does not flatter it.",
     further=_JUDGED_BY.copy,
 )
 REPAIRED_SHORTCUTS = replace(
@@ -83,80 +80,149 @@ _WHAT_IT_DOES = {
     "neutralise": "edits each step so that the cue makes no difference",
     "pairs": "trains the PRM on pairs of steps that differ only in the cue",
 }
+_UNFOLLOWED = Caveat(
+    "No repair was aimed at the shortcut.", "Add `neutralise` or `pairs` to `repairs.methods`."
+)
 _CUE_STATUS = {"removed": "removes", "remains": "only hides", "unclear": "is not shown to remove"}
-_REPAIR = "Best repair"
-_NO_DIAGNOSIS = Evidence(
-    "not looked for; add a `diagnosis` section to the study, or --diagnose to `steplens audit`.",
-    label=CAUSE,
-)
-_NOT_CALLABLE = Evidence(
-    "not looked for, since that needs a scorer that can be called: weights, a function or a judge.",
-    label=CAUSE,
-)
-_NO_REPAIR = Evidence("none was tried; see `repairs` in the study.", label=_REPAIR)
+_FAULTS = ("harms", "loses_to_vote")
+_SUMMARIES = {
+    "harms": "does harm",
+    "cannot_tell": "cannot be judged",
+    "loses_to_vote": "loses to a majority vote",
+    "inconclusive": "is not shown to help",
+    "no_effect": "has no effect",
+    "helps": "helps",
+}
 
 
 @section(
     "trust",
     "Can I trust this PRM on my policy?",
     order=10,
-    tables=(
-        *(VERDICTS, SELECTION, ACCURACY, SCALING, REWARDS, CAVEATS),
-        *(DIAGNOSIS, CAUSES, CONTEXT, REWRITES, FEATURE_EFFECTS, REPAIRS, BEST_REPAIRS),
-    ),
+    tables=(VERDICTS, SELECTION, ACCURACY, SCALING, REWARDS, CAVEATS),
     remark="A PRM helps if the {level}% interval of its gain over one sample lies above 0, harms "
-    "if it lies below 0, and has no effect if it lies within ±{margin} points. Each interval "
-    "stands alone, with no correction for the number of comparisons.",
+    "if it lies below 0, and has no effect if it lies within ±{margin} points. Each interval is "
+    "shown alone; for the verdict it is widened for the number of scorers (Bonferroni).",
 )
 def trust(results: Results) -> Iterator[Finding]:
-    by_policy = grouped(all_gains(results), lambda each: each.policy)
-    for policies in grouped(sorted(by_policy), lambda name: _pattern(by_policy[name])).values():
-        yield from _advice(results, [each for name in policies for each in by_policy[name]])
-    runs = results.by(ACCURACY, "prm", "kind", "policy", "dataset", method="pass@1")
-    for (prm, policy), keys in grouped(sorted(runs), lambda key: (key[0], key[2])).items():
-        if prm:
-            yield (finding := _with_cause_and_repair(results, prm, policy))
-            if not any(each.prm == prm for each in by_policy.get(policy, [])):
-                caveats = [c for *_, name in keys for c in import_caveats(results, policy, name)]
-                yield Finding(
-                    DECISION, finding.verdict, finding.text, caveats, anchor=finding.anchor
-                )
-    for text in blindness(results):
-        yield Finding(DECISION, "inconclusive", text, anchor="trust")
+    yield from _advice(results)
+    judged = {(each.prm, each.policy) for each in all_gains(results)}
+    runs = results.by(ACCURACY, "prm", "kind", "policy", method="pass@1")
+    doubted: dict[str, list[str]] = {}
+    for prm, _, policy in (key for key in sorted(runs) if key[0]):
+        yield (finding := verdict_on(results, "trust", prm, policy))
+        if (prm, policy) not in judged:
+            yield from as_decision([finding])
+        if finding.verdict in _FAULTS and not results.rows(BEST_REPAIRS, prm=prm):
+            doubted.setdefault(_next_step(results, prm, policy), []).append(prm)
+    for advice, prms in doubted.items():
+        text = advice.format(some_of(prms))
+        yield Finding(DECISION, "not_run", text, anchor="trust", question="repair")
     for (prm, policy, dataset), (row,) in results.by(REWARDS, "prm", "policy", "dataset").items():
         yield from unparsed(prm, f"{policy} on {dataset}", row.unparsed, row.unparsed_share)
 
 
-def _with_cause_and_repair(results: Results, prm: str, policy: str) -> Finding:
-    finding, own = verdict_on(results, "trust", prm, policy), {"prm": prm, "policy": policy}
-    evidence, details = [*finding.evidence], [*finding.details]
-    repairs = results.by(REPAIRS, "dataset", **own)
-    for dataset, rows in repairs.items():
-        details += [_repair_evidence(dataset, row) for row in rows if row.repair != "none"]
-    if cue := proven_shortcut(results, prm, policy):
-        made = {row.repair for rows in repairs.values() for row in rows} - {"none"}
-        hint = Caveat("No repair followed it.", "Add `neutralise` or `pairs` to `repairs.methods`.")
-        text = f"it {what_it_favours(cue)}. That holds for {cue.prevalence:.0%} of the steps."
-        is_followed = not made or made & {"neutralise", "pairs"}
-        evidence.append(Evidence(text, [] if is_followed else [hint], "Shortcut"))
-    diagnosed, cures = results.rows(DIAGNOSIS, **own), results.by(BEST_REPAIRS, "judged_by", **own)
-    evidence += [cause_evidence(row, results.rows(CAUSES, **own)) for row in diagnosed]
-    evidence += [_best_repair_evidence(row, judged_by) for judged_by, (row,) in cures.items()]
-    searches = [row.over_one for row in results.rows(VERDICTS, **own)]
-    is_doubted = any(not each or each.verdict != "helps" for each in searches)
-    has_fault = cue or any(row.flagged for row in diagnosed)
-    if is_doubted or has_fault or finding.verdict in ("harms", "loses_to_vote"):
-        # The reader will ask why, and what to do.
-        if any(row.assumed for row in results.rows(SELECTION, headline=True, **own)):
-            evidence.append(_NOT_CALLABLE)
-        else:
-            evidence += ([] if diagnosed else [_NO_DIAGNOSIS]) + ([] if cures else [_NO_REPAIR])
-    text = " ".join([*blindness(results, **own), finding.text])
-    return replace(finding, text=text, evidence=evidence, details=details)
+def _next_step(results: Results, prm: str, policy: str) -> str:
+    """For a scorer that fails and was not repaired. The braces stand for its name."""
+    if results.rows(DIAGNOSIS, prm=prm, policy=policy):
+        return "No repair of {} was tried; a `repairs` section in the study tries them."
+    if any(row.assumed for row in results.rows(SELECTION, headline=True, prm=prm, policy=policy)):
+        return "To find out why {} fails, give a scorer that can be called, not recorded scores."
+    return "To find out why {} fails, add --diagnose, or a `diagnosis` section to the study."
 
 
-def _repair_evidence(dataset: str, row: RepairGain) -> Evidence:
-    subject = f"{dataset}, after the repair “{row.repair}”"
+def _advice(results: Results) -> Iterator[Finding]:
+    """A line for each verdict and cause that calls for one. Scorers that are alike share it."""
+    runs = grouped(all_gains(results), lambda each: (each.prm, each.policy, each.dataset))
+    alike: dict[tuple[str, str, str, str], list[Gains]] = {}
+    # A search speaks for a run that has one, and else best-of-N.
+    for prm, own in grouped((first for first, *_ in runs.values()), attrgetter("prm")).items():
+        for (verdict, use), gains in grouped(own, attrgetter("verdict", "use")).items():
+            causes = (cause_of(results, prm, each.policy) for each in gains)
+            cause = next(filter(None, causes), "")
+            if cause or use == SEARCH or verdict in (*_FAULTS, "cannot_tell"):
+                place = place_of([(e.policy, e.dataset) for e in gains], [run[1:] for run in runs])
+                alike.setdefault((verdict, use, place, cause), []).extend(gains)
+    for (verdict, use, place, cause), gains in alike.items():
+        prms = sorted({each.prm for each in gains})
+        text = (
+            f"{capitalised(use)} by {some_of(prms, 'or')} "
+            f"{_SUMMARIES[verdict]}{place}{_size(gains)}"
+        )
+        if cause:
+            text += ", but" if verdict == "helps" else ":"
+            text += f" {'each' if len(prms) > 1 else 'it'} {cause}"
+        caveats = [caveat for each in gains for caveat in each.open_because]
+        link, question = anchor(gains[0].prm, gains[0].policy), "fault" if cause else ""
+        yield Finding(DECISION, verdict, f"{text}.", caveats, anchor=link, question=question)
+
+
+def _size(gains: Sequence[Gains]) -> str:
+    """Of gains with one verdict: how large they are, or why that is open."""
+    if gains[0].verdict == "cannot_tell":
+        reasons = [caveat.text for each in gains for caveat in each.open_because]
+        return f" ({sentences(reasons[0])[0].removesuffix('.')})" if reasons else ""
+    if gains[0].verdict == "loses_to_vote":
+        return f" ({_change([each.over_vote for each in gains], 'the vote')})"
+    return f" ({_change([each.over_one for each in gains], 'one sample')})"
+
+
+def _change(comparisons: Sequence[Comparison | None], baseline: str) -> str:
+    gains = [100 * each.gain.estimate for each in comparisons if each]
+    form = ".0f" if min(map(abs, gains)) >= 10 else ".1f"
+    if min(gains) < 0 < max(gains):
+        return f"{span(gains, '+' + form)} points against {baseline}"
+    return (
+        f"{span(map(abs, gains), form)} points {'below' if min(gains) < 0 else 'above'} {baseline}"
+    )
+
+
+@section("repairs", "What repairs it?", order=55, tables=(BEST_REPAIRS, REPAIRS))
+def repairs(results: Results) -> Iterator[Finding]:
+    for prm in results.by(REPAIRS, "prm") | results.by(BEST_REPAIRS, "prm"):
+        best = results.by(BEST_REPAIRS, "policy", "judged_by", prm=prm)
+        tried = results.by(REPAIRS, "policy", "dataset", prm=prm)
+        evidence = [_best_repair_evidence(row, *key) for key, (row,) in best.items()]
+        details = [
+            _repair_evidence(" on ".join(run), row)
+            for run, rows in tried.items()
+            for row in rows
+            if row.repair != "none"
+        ]
+        made = {row.repair for rows in tried.values() for row in rows}
+        has_cue = any(proven_shortcut(results, prm, policy) for policy, _ in tried)
+        caveats = [_UNFOLLOWED] if has_cue and not made & {"neutralise", "pairs"} else []
+        working = [(policy, row) for (policy, _), (row,) in best.items() if _works(row)]
+        verdict, text = "not_found", f"No repair that was tried is shown to improve `{prm}`."
+        if working:
+            verdict, text = "helps", _what_works(prm, working)
+        elif not any(row.over_one for (row,) in best.values()):
+            verdict, text = "cannot_tell", f"No repair of `{prm}` could be measured."
+        finding = Finding("repairs", verdict, text, caveats, evidence, details, f"repair:{prm}")
+        yield finding
+        faults = (e for e in all_gains(results) if e.verdict in _FAULTS)
+        if working or has_cue or any(each.prm == prm for each in faults):
+            yield from as_decision([replace(finding, caveats=(), evidence=())], "repair")
+
+
+def _what_works(prm: str, working: Sequence[tuple[str, BestRepair]]) -> str:
+    """One sentence, on the repair that works for the most policies."""
+    own, *others = sorted(grouped(working, lambda e: e[1].repair).values(), key=len, reverse=True)
+    name, rows = own[0][1].repair or "", [row for _, row in own]
+    text = (
+        f"The repair `{name}`, which {_WHAT_IT_DOES[name]}, brings `{prm}` to "
+        f"{_change([row.over_one for row in rows], 'one sample')} for {some_of(p for p, _ in own)}"
+    )
+    if left := [row.cue_status for row in rows if row.cue_status in ("remains", "unclear")]:
+        text += f", but {_CUE_STATUS[min(left)]} the cue"
+    if rest := [each for group in others for each in group]:
+        names, policies = (row.repair or "" for _, row in rest), (policy for policy, _ in rest)
+        text += f"; for {some_of(policies)}, see {some_of(names)}"
+    return f"{text}."
+
+
+def _repair_evidence(place: str, row: RepairGain) -> Evidence:
+    subject = f"{place}, after the repair “{row.repair}”"
     if not row.over_one:
         return Evidence(f"{subject}: nothing was measured.", noted(row))
     text = (
@@ -181,108 +247,20 @@ def what_is_left(row: BestRepair) -> str:
     return f"{text}."
 
 
-def _best_repair_evidence(row: BestRepair, judged_by: str | None) -> Evidence:
+def _best_repair_evidence(row: BestRepair, policy: str, judged_by: str | None) -> Evidence:
     if not (row.over_one and row.repair):
-        return Evidence("none could be measured.", noted(row), _REPAIR)
+        return Evidence("no repair could be measured.", noted(row), policy)
     origin, problems = "the only one tried", counted(row.over_one.problems, "problem")
     if row.tried > 1:
         origin = f"the best of {row.tried} on {counted(row.choosing_problems, 'problem')}"
         problems = counted(row.over_one.problems, "other problem")
-    opening = f"“{row.repair}”, {origin}."
-    if not _works(row):
-        opening = f"none is shown to work. “{row.repair}” is {origin}."
     text = (
-        f"{opening} It {_WHAT_IT_DOES[row.repair]}. On {problems} it changes "
-        f"{'best-of-N' if judged_by == 'selection' else 'guided'} accuracy by "
-        f"{point_range(row.over_unrepaired)}, which puts the gain over an unguided sample at "
-        f"{point_range(row.over_one)}.{what_is_left(row)}"
+        f"“{row.repair}”, {origin}{'' if _works(row) else ', is not shown to work'}. On {problems} "
+        f"it changes {'best-of-N' if judged_by == 'selection' else 'guided'} accuracy by "
+        f"{point_range(row.over_unrepaired)}, to {point_range(row.over_one)} against one sample."
     )
     caveats = few_problems(row.over_one.problems) + trace_caveats(row, "its traces")
-    return Evidence(text, caveats, _REPAIR)
-
-
-def _first_use(gains: Sequence[Gains]) -> list[Gains]:
-    """Of one scorer: its searches if it has any, and else best-of-N."""
-    return [each for each in gains if each.use == gains[0].use]
-
-
-def _deciding(gains: Sequence[Gains]) -> list[Gains]:
-    """Of one use: the datasets whose outcome speaks for all."""
-    first = min((each.settled for each in gains), key=list(OUTCOMES).index)
-    return [each for each in gains if OUTCOMES[each.settled].summary == OUTCOMES[first].summary]
-
-
-def _pattern(gains: Sequence[Gains]) -> object:
-    """Policies that are alike in this share their lines of the decision."""
-    return tuple(
-        (prm, own[0].use, OUTCOMES[_deciding(_first_use(own))[0].settled].summary)
-        for prm, own in sorted(grouped(gains, lambda each: each.prm).items())
-    )
-
-
-def _advice(results: Results, gains: Sequence[Gains]) -> Iterator[Finding]:
-    """A line for each scorer that guided a search, has a fault or is in doubt."""
-    policies = list(dict.fromkeys(each.policy for each in gains))
-    for prm, own in sorted(grouped(gains, lambda each: each.prm).items()):
-        used = _first_use(own)
-        deciding, cause = _deciding(used), _cause(results, prm, policies)
-        verdict = OUTCOMES[deciding[0].settled].verdict
-        sentences = [*([f"It {cause}."] if cause else []), *_repairs(results, prm, policies)]
-        if sentences or used[0].use == SEARCH or verdict in ("harms", "cannot_tell"):
-            opening = f"On {in_backticks(policies)}, `{prm}` {_summary(used, deciding)}."
-            caveats = [caveat for each in own for caveat in each.open_because]
-            text, link = " ".join([opening, *sentences]), anchor(prm, policies[0])
-            yield Finding(DECISION, verdict, text, caveats, anchor=link)
-
-
-def _summary(used: Sequence[Gains], deciding: Sequence[Gains]) -> str:
-    """Its number is of the deciding datasets, which are named unless they are all."""
-    where = f"in {used[0].use}"
-    if len(deciding) < len(used):
-        where += f" on {in_backticks(each.dataset for each in deciding)}"
-    deficit = fmean(each.over_vote.gain.estimate if each.over_vote else 0 for each in deciding)
-    return OUTCOMES[deciding[0].settled].summary.format(
-        where=where, change=_change(_mean_gain(deciding)), deficit=_points(deficit)
-    )
-
-
-def _cause(results: Results, prm: str, policies: Sequence[str]) -> str | None:
-    for policy in policies:
-        if cue := proven_shortcut(results, prm, policy):
-            return f"{what_it_favours(cue)} ({percent(cue.prevalence)} of the steps of `{policy}`)"
-    for policy in policies:
-        for row in results.rows(DIAGNOSIS, prm=prm, policy=policy, flagged=True):
-            return f"is misled by {row.cause} ({row.evidence})"
-    return None
-
-
-def _repairs(results: Results, prm: str, policies: Sequence[str]) -> list[str]:
-    by_policy = results.by(BEST_REPAIRS, "policy", prm=prm)
-    tried = [
-        (p, row, row.over_one) for p in policies for row in by_policy.get(p, []) if row.over_one
-    ]
-    sentences = []
-    for name, own in grouped((e for e in tried if _works(e[1])), lambda e: e[1].repair).items():
-        whom = f" for {in_backticks(p for p, *_ in own)}" if len(own) < len(policies) else ""
-        gain = _change(fmean(over_one.gain.estimate for *_, over_one in own))
-        worst = max((row for _, row, _ in own), key=lambda row: abs(row.cue_effect or 0))
-        sentences.append(
-            f"The repair `{name}`, which {_WHAT_IT_DOES[name]}, brings it to {gain}{whom}."
-            + what_is_left(worst)
-        )
-    return sentences or (["No repair that was tried is shown to work."] if tried else [])
-
-
-def _mean_gain(gains: Sequence[Gains]) -> float:
-    return fmean(each.over_one.gain.estimate if each.over_one else 0 for each in gains)
-
-
-def _change(gain: float) -> str:
-    return f"{_points(gain)} points {'above' if gain >= 0 else 'below'} one sample"
-
-
-def _points(difference: float) -> str:
-    return f"{abs(100 * difference):.{0 if abs(difference) >= 0.1 else 1}f}"
+    return Evidence(text + what_is_left(row), caveats, policy)
 
 
 @section(

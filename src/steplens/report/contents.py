@@ -7,7 +7,7 @@ The declarations stand at the top level of a feature's `*findings.py`, `*figures
 import importlib
 import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -18,9 +18,11 @@ from steplens.config.guidance import Aggregate, Statistics, Voting
 from steplens.config.study import Study
 from steplens.core.findings import Finding
 from steplens.core.rows import SHARED_COLUMNS, meanings_of, row_of
+from steplens.report.names import with_short_names
+from steplens.report.opening import opening_of
 
 DECISION = "decision"
-"""The topic of the findings that open the report and end a run."""
+"""The topic of the lines that open the report and end a run. Any section may propose some."""
 
 _FILES = ("*findings.py", "*figures.py", "examples.py", "gaps.py")
 Row = TypeVar("Row")
@@ -241,9 +243,18 @@ def with_dependents(left_out: Collection[str], tables: Collection[str]) -> set[s
     return with_dependents(names | more, tables) if more else names
 
 
-def findings_of(results: Results) -> list[Finding]:
-    """The decision, then the findings of each section."""
+def findings_of(results: Results, *proposed: Finding) -> list[Finding]:
+    """The opening, then each section's findings, with those of its lines that found no room."""
     asked = (s for s in all_sections() if not s.tables or any(t in results for t in s.tables))
-    findings = [finding for each in asked for finding in each.answer(results)]
+    found = [(each.id, finding) for each in asked for finding in each.answer(results)]
+    findings, cut = opening_of([*proposed, *(each for _, each in found if each.topic == DECISION)])
+    said = {finding.text for _, finding in found if finding.topic != DECISION}
+    for topic, finding in found:
+        if finding.topic != DECISION:
+            findings.append(finding)
+        elif finding in cut and finding.text not in said:
+            findings.append(replace(finding, topic=topic, anchor=""))
     topics = [DECISION, *(each.id for each in all_sections())]
-    return sorted(findings, key=lambda finding: topics.index(finding.topic))
+    findings.sort(key=lambda finding: topics.index(finding.topic))
+    columns = (frame["prm"] for frame in results.frames.values() if "prm" in frame)
+    return with_short_names(findings, {name for each in columns for name in each.unique() if name})

@@ -8,7 +8,7 @@ from __future__ import annotations
 import io
 import math
 import textwrap
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from itertools import cycle
@@ -17,15 +17,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+
+from steplens.report.names import short_names
 
 if TYPE_CHECKING:
-    from matplotlib.artist import Artist
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
     from steplens.core.stats.intervals import Interval
 
+    Panel = tuple[pl.DataFrame, str, Callable[[Axes, pl.DataFrame], None]]
 
 # From the palettes of Okabe and Ito and of Paul Tol, which colour-blind readers can tell apart.
 ORANGE, VERMILION, PINK, WINE = "#E69F00", "#D55E00", "#CC79A7", "#882255"
@@ -41,7 +43,7 @@ _STYLE: dict[Any, Any] = {
     "text.parse_math": False,
     "text.color": INK,
     # Titles are not bold, since each further font slows the writing of a PDF.
-    "axes.titlesize": 9,
+    "axes.titlesize": 8.5,
     "axes.titlelocation": "left",
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -54,12 +56,15 @@ _STYLE: dict[Any, Any] = {
     "lines.markersize": 3.5,
     "patch.linewidth": 0.7,
     "legend.frameon": False,
+    "legend.handlelength": 1.6,
+    "legend.columnspacing": 1.2,
     "figure.labelsize": 8,
     "savefig.dpi": 200,
     # Journals refuse the default Type 3 fonts.
     "pdf.fonttype": 42,
 }
-_MIN_WIDTH = 5.5
+# In inches. Scaled to a phone, a wider figure has text too small to read.
+WIDTH = 4.8
 _CHARACTERS_PER_INCH = 16
 
 
@@ -109,23 +114,50 @@ def _glyphs() -> frozenset[int]:
 
 
 def panels(
-    rows: int, columns: int, width: float = 2.7, height: float = 2.0, **options: Any
+    rows: int, columns: int, width: float = WIDTH / 2, height: float = 2.0, **options: Any
 ) -> tuple[Figure, NDArray]:
     """A figure and its axes [rows, columns], with room for a legend. Sizes are inches a panel."""
     from matplotlib.figure import Figure
 
-    size = max(_MIN_WIDTH, columns * width), rows * height + 0.5
+    size = max(WIDTH, columns * width), rows * height + 0.5
     figure = Figure(figsize=size, layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **options)
 
 
-def grid(count: int, columns: int, width: float, height: float) -> tuple[Figure, NDArray]:
-    """A figure and `count` axes, which fill rows of at most `columns`."""
+def facets(
+    by: Sequence[str], *parts: Panel, height: float = 1.8, columns: int = 2, **options: Any
+) -> Figure:
+    """A figure as wide as a phone, with a legend and the `parts` for each value of `by`.
+
+    A part is a table, the column that it needs numbers in, and what draws those rows of it. They
+    get the column `short`, with the scorer's short name.
+    """
+    names = short_names(
+        {
+            name
+            for table, *_ in parts
+            for name in table.get_column("prm", default=pl.Series()).unique()
+        }
+    )
+    keys = parts[0][0].select(by).unique().sort(by).to_dicts() if by else [{}]
+    count = len(keys) * len(parts)
     columns = min(columns, count)
-    figure, axes = panels(math.ceil(count / columns), columns, width, height)
+    figure, axes = panels(math.ceil(count / columns), columns, WIDTH / columns, height, **options)
     for ax in axes.flat[count:]:
         ax.set_axis_off()
-    return figure, axes.flat[:count]
+    for key, own in zip(keys, axes.flat[:count].reshape(len(keys), -1), strict=True):
+        title(own[0], *dict.fromkeys(names.get(name, name) for name in key.values() if name))
+        for ax, (table, measure, draw) in zip(own, parts, strict=True):
+            rows = table.filter(True, *(pl.col(name).eq_missing(key[name]) for name in by))
+            if "prm" in rows:
+                rows = rows.with_columns(short=pl.col("prm").replace(names))
+            if rows[measure].count():
+                draw(ax, rows)
+                ax.tick_params(labelbottom=True)
+            else:
+                explain(ax, rows)
+    legend(figure)
+    return figure
 
 
 def title(ax: Axes, *names: str) -> None:
@@ -146,7 +178,12 @@ def explain(ax: Axes, rows: pl.DataFrame, otherwise: str = "Nothing was measured
 
 
 def notes(rows: pl.DataFrame) -> list[str]:
-    return rows["note"].drop_nulls().unique(maintain_order=True).to_list()
+    return (
+        rows.get_column("note", default=pl.Series())
+        .drop_nulls()
+        .unique(maintain_order=True)
+        .to_list()
+    )
 
 
 def footnote(figure: Figure, lines: Iterable[str]) -> None:
@@ -157,36 +194,17 @@ def footnote(figure: Figure, lines: Iterable[str]) -> None:
         figure.supxlabel("\n".join(wrapped), x=0.01, ha="left", size=7, color=GREY)
 
 
-def line_key(label: str, **look: Any) -> Artist:
-    """An entry of a legend, for lines or marks."""
-    from matplotlib.lines import Line2D
-
-    return Line2D([], [], label=label, **look)
-
-
-def bar_key(label: str, colour: str) -> Artist:
-    from matplotlib.patches import Patch
-
-    return Patch(facecolor=colour, edgecolor=INK, label=label)
-
-
-def legend(figure: Figure, handles: Sequence[Any] | None = None) -> None:
-    """One legend above all panels; by default of everything that has a label."""
-    if handles is None:
-        handles = [each for ax in figure.axes for each in ax.get_legend_handles_labels()[0]]
+def legend(figure: Figure) -> None:
+    """One legend above all panels, of everything that has a label."""
+    handles = [each for ax in figure.axes for each in ax.get_legend_handles_labels()[0]]
     named = {printable(handle.get_label()): handle for handle in handles}
     if named:
-        entry_width = 0.6 + max(map(len, named)) / 15
+        entry_width = 0.45 + max(map(len, named)) / 16
         columns = max(1, min(len(named), int(figure.get_figwidth() / entry_width)))
         lines = math.ceil(len(named) / columns)
         columns = math.ceil(len(named) / lines)
         figure.set_figheight(figure.get_figheight() + 0.17 * (lines - 1))
         figure.legend(list(named.values()), list(named), loc="outside upper center", ncols=columns)
-
-
-def policies(table: pl.DataFrame) -> list[tuple[str, str]]:
-    """Each policy with its kind, the reasoning ones first."""
-    return table.select("policy", "kind").unique().sort("kind", "policy").rows()
 
 
 def policy_styles(table: pl.DataFrame) -> dict[str, dict[str, Any]]:
@@ -196,17 +214,18 @@ def policy_styles(table: pl.DataFrame) -> dict[str, dict[str, Any]]:
         for kind, hues in _HUES.items()
     }
     styles = {}
-    for policy, kind in policies(table):
+    for policy, kind in table.select("policy", "kind").unique().sort("kind", "policy").rows():
         hue, line = next(looks[kind])
         face = hue if kind == "reasoning" else "white"
         styles[policy] = {"color": hue, "linestyle": line, "marker": _MARKERS[kind], "mfc": face}
+        styles[policy]["label"] = policy
     return styles
 
 
-def prm_styles(table: pl.DataFrame) -> dict[str, dict[str, str]]:
+def prm_styles(table: pl.DataFrame) -> dict[str, dict[str, Any]]:
     looks = zip(cycle((BLUE, VERMILION, GREEN, PINK, INDIGO, ORANGE)), cycle("oDs^v"))
-    prms = zip(table["prm"].unique().sort(), looks, strict=False)
-    return {prm: {"color": hue, "marker": marker} for prm, (hue, marker) in prms}
+    prms = zip(short_names(table["prm"].unique().sort().to_list()).items(), looks, strict=False)
+    return {prm: {"color": hue, "marker": m, "label": short} for (prm, short), (hue, m) in prms}
 
 
 def row_labels(ax: Axes, labels: Sequence[str]) -> None:
@@ -224,32 +243,62 @@ def numbers(rows: pl.DataFrame, column: str) -> NDArray:
     return rows[column].cast(pl.Float64).to_numpy()
 
 
-def band(ax: Axes, x: NDArray, low: NDArray, high: NDArray, colour: str) -> None:
-    """An interval along a line; a single point gets a bar."""
+def ends(measure: str) -> tuple[str, str, str]:
+    """The columns of an estimate and its interval, where they are named after it."""
+    return measure, f"{measure}_low", f"{measure}_high"
+
+
+def line(
+    ax: Axes, rows: pl.DataFrame, x: str, y: Sequence[str], scale: float = 1, **look: Any
+) -> None:
+    """`y` names an estimate and the ends of its interval, which is drawn as a band."""
+    along, (value, low, high) = numbers(rows, x), (scale * numbers(rows, name) for name in y)
+    ax.plot(along, value, **look)
     if np.isfinite(low).sum() > 1:
-        ax.fill_between(x, low, high, color=colour, alpha=0.15, linewidth=0)
+        ax.fill_between(along, low, high, color=look["color"], alpha=0.15, linewidth=0)
     else:
-        ax.vlines(x, low, high, color=colour, linewidth=0.8)
+        ax.vlines(along, low, high, color=look["color"], linewidth=0.8)
 
 
-def gain_bar(ax: Axes, y: int, gain: Interval, colour: str) -> None:
-    """A bar in points, with its interval."""
-    ax.barh(y, 100 * gain.estimate, 0.68, color=colour, ec=INK)
-    ends = [100 * gain.low, 100 * gain.high]
-    ax.plot(ends, [y, y], color=INK, linewidth=0.9, marker="|", markersize=4)
+def dots(
+    ax: Axes, rows: pl.DataFrame, y: ArrayLike, x: Sequence[str], scale: float = 1, **look: Any
+) -> None:
+    """`x` names an estimate and the ends of its interval, which is drawn as a bar."""
+    if rows.height:
+        value, low, high = (scale * numbers(rows, name) for name in x)
+        ax.hlines(y, low, high, color=look["color"], linewidth=0.9)
+        ax.plot(value, y, **{"marker": "o"} | look | {"linestyle": "none"})
 
 
-def gain_axis(ax: Axes, labels: Sequence[str], measure: str) -> None:
-    row_labels(ax, labels)
-    ax.axvline(0, color=INK, linewidth=0.7)
+def dot_rows(
+    ax: Axes, rows: pl.DataFrame, key: str, x: Sequence[str], by: str, looks: Mapping[str, Any]
+) -> None:
+    """A row for each value of `key`, with a dot for each value of `by`."""
+    names = rows[key].unique(maintain_order=True).to_list()
+    for at, (value, look) in enumerate(looks.items()):
+        own, offset = rows.filter(pl.col(by) == value), 0.7 * ((at + 0.5) / len(looks) - 0.5)
+        dots(ax, own, [names.index(name) + offset for name in own[key]], x, **look)
+    row_labels(ax, names)
+    for at in range(0, len(names), 2):
+        ax.axhspan(at - 0.5, at + 0.5, color="#F4F4F4", linewidth=0, zorder=0)
+
+
+def gain_bar(ax: Axes, y: int, gain: Interval, colour: str, label: str = "") -> None:
+    """A bar in points over one sample, with its interval."""
+    ax.barh(y, 100 * gain.estimate, 0.68, color=colour, ec=INK, label=label)
+    ax.plot([100 * gain.low, 100 * gain.high], [y, y], "|-", color=INK, linewidth=0.9)
     ax.use_sticky_edges = False
-    ax.set_xlabel(f"{measure} − pass@1 (points)")
-    ax.tick_params(labelbottom=True)
+    ax.set_xlabel("Points above one sample")
+
+
+def rule(ax: Axes, x: float = 0, **look: Any) -> None:
+    """A vertical line to read the values against."""
+    ax.axvline(x, **{"color": INK, "linewidth": 0.7} | look)
 
 
 def beside(ax: Axes, y: float, text: str, **look: Any) -> None:
     """A text to the right of a row."""
-    ax.text(1.02, y, text, transform=ax.get_yaxis_transform(), va="center", **look)
+    ax.text(1.02, y, text, transform=ax.get_yaxis_transform(), va="center", size=7.5, **look)
 
 
 def layer_axis(ax: Axes, layers: pl.Series, ticks: int = 8) -> None:

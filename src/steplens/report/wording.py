@@ -1,6 +1,6 @@
 """The phrases and caveats that the features' findings share, and findings as plain text."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -16,13 +16,16 @@ TRACE_LIMITS = {
     "overflow": "In {traces}, {share} of the steps lay beyond the PRM's context.",
 }
 _MARK = " [*]"
-_MOST_HEADLINES = 6
+_MOST_NAMES = 3
 _Item = TypeVar("_Item")
 
 
 def as_text(findings: Sequence[Finding]) -> str:
-    """The decision, an empty line, and each section's headlines and labelled evidence."""
-    topics, lines = grouped(findings, lambda each: each.topic), []
+    """The opening, an empty line, its caveats, and each section with its labelled evidence."""
+    topics = grouped(findings, lambda each: each.topic)
+    opening = topics.get(DECISION, [])
+    caveats = dict.fromkeys(f"  {caveat}" for each in opening for caveat in each.caveats)
+    lines = ["Caveats", *caveats] if caveats else []
     for section in (each for each in all_sections() if each.id in topics):
         lines.append(section.title)
         for finding in topics[section.id]:
@@ -32,17 +35,19 @@ def as_text(findings: Sequence[Finding]) -> str:
             lines += [f"    {e.label}: {e.text}{_MARK if e.caveats else ''}" for e in labelled]
     if any(line.endswith(_MARK) for line in lines):
         lines.append(f"\n{_MARK.strip()} The report has a caveat beside this.")
-    opening = [" ".join([e.text, *map(str, e.caveats)]) for e in topics.get(DECISION, [])]
-    return "\n".join([*opening, "", *lines])
+    return "\n".join([*map(_opening_line, opening), "", *lines])
 
 
-def as_decision(findings: Sequence[Finding]) -> Iterator[Finding]:
-    """The first headlines of a section, as lines of the decision."""
-    for each in findings[:_MOST_HEADLINES]:
-        yield Finding(DECISION, each.verdict, each.text, anchor=each.anchor or each.topic)
-    if rest := findings[_MOST_HEADLINES:]:
-        text = f"The report has {len(rest)} more like these."
-        yield Finding(DECISION, "measured", text, anchor=rest[0].topic)
+def _opening_line(line: Finding) -> str:
+    count = f" [{counted(len(line.caveats), 'caveat')}]" if line.caveats else ""
+    return line.text + count
+
+
+def as_decision(findings: Iterable[Finding], question: str = "") -> Iterator[Finding]:
+    """Propose the headlines of a section for the opening."""
+    for each in findings:
+        link = each.anchor or each.topic
+        yield replace(each, topic=DECISION, evidence=(), details=(), anchor=link, question=question)
 
 
 def anchor(prm: str | None, policy: str) -> str:
@@ -57,13 +62,45 @@ def grouped(items: Iterable[_Item], key: Callable[[_Item], Any]) -> dict[Any, li
     return groups
 
 
-def listed(names: Iterable[str]) -> str:
+def listed(names: Iterable[str], conjunction: str = "and") -> str:
     *others, last = names
-    return f"{', '.join(others)} and {last}" if others else last
+    return f"{', '.join(others)} {conjunction} {last}" if others else last
 
 
 def in_backticks(names: Iterable[str]) -> str:
     return listed(f"`{name}`" for name in dict.fromkeys(names))
+
+
+def some_of(names: Iterable[str], conjunction: str = "and") -> str:
+    """Such as "`a`, `b` and 3 more"."""
+    distinct = [f"`{name}`" for name in dict.fromkeys(names)]
+    if len(distinct) > _MOST_NAMES:
+        distinct[_MOST_NAMES - 1 :] = [f"{len(distinct) - _MOST_NAMES + 1} more"]
+    return listed(distinct, conjunction)
+
+
+def place_of(runs: Collection[tuple[str, str]], among: Collection[tuple[str, str]]) -> str:
+    """Such as " for `p` on `d`": no more than tells these policies and datasets from the others."""
+    policies, datasets = ([run[at] for run in runs] for at in (0, 1))
+    if set(runs) == set(among):
+        return ""
+    if set(runs) == {run for run in among if run[0] in policies}:
+        return f" for {some_of(policies)}"
+    if set(runs) == {run for run in among if run[1] in datasets}:
+        return f" on {some_of(datasets)}"
+    if set(runs) == {run for run in among if run[0] in policies and run[1] in datasets}:
+        return f" for {some_of(policies)} on {some_of(datasets)}"
+    return f" in {len(set(runs))} of {len(set(among))} pairs of policy and dataset"
+
+
+def span(values: Iterable[float | None], form: str) -> str:
+    """From the least to the most, or one number if they look alike."""
+    known = sorted(value for value in values if value is not None) or [None]
+    return " to ".join(dict.fromkeys(number(value, form) for value in (known[0], known[-1])))
+
+
+def capitalised(text: str) -> str:
+    return text[0].upper() + text[1:]
 
 
 def counted(count: int | None, noun: str) -> str:
@@ -76,9 +113,9 @@ def number(value: float | None, form: str = ".2f") -> str:
 
 
 def bounded(value: float | None, low: float | None, high: float | None, form: str = ".2f") -> str:
-    """An estimate, with its interval if it has one."""
-    interval = "" if low is None else f" ({number(low, form)} to {number(high, form)})"
-    return number(value, form) + interval
+    """An estimate, with its interval if it has one whose ends differ as written."""
+    ends = number(low, form), number(high, form)
+    return number(value, form) + (" ({} to {})".format(*ends) if ends[0] != ends[1] else "")
 
 
 def percent(share: float | None) -> str:
@@ -130,11 +167,8 @@ def trace_caveats(row: Any, traces: str) -> list[Caveat]:
 
 
 def unparsed(prm: str, place: str, steps: int | None, share: float | None) -> Iterator[Finding]:
-    """What a judge left unanswered, for the decision and among what is missing."""
+    """What a judge left unanswered, for the opening and among what is missing."""
     if steps:
-        text = (
-            f"{prm} gave no verdict on {steps:,} of the steps of {place} ({percent(share)}). "
-            f"{JUDGE_FIX}"
-        )
-        yield Finding("missing", "measured", text)
-        yield Finding(DECISION, "measured", text, anchor="missing")
+        text = f"{prm} gave no verdict on {steps:,} of the steps of {place} ({percent(share)})."
+        yield (finding := Finding("missing", "measured", f"{text} {JUDGE_FIX}"))
+        yield from as_decision([finding], "fault")

@@ -1,14 +1,15 @@
 """The tables of search and selection, and what they say of each scorer."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from operator import attrgetter
-from typing import NamedTuple
 
 from steplens.core.findings import Caveat, Evidence, Finding, conclude, decisive
 from steplens.core.stats.comparison import Comparison
+from steplens.core.stats.intervals import Interval, t_quantile
 from steplens.importing.findings import CAVEATS, import_caveats
 from steplens.importing.scores import ALL_EQUAL
 from steplens.report.contents import Json, Results, Table, section
@@ -84,49 +85,20 @@ _MEASURES = {
 }
 
 
-class Outcome(NamedTuple):
-    """How a use of a scorer fared against one sample, a vote and a random choice."""
-
-    verdict: str
-    clause: str
-    """For the headline of a verdict."""
-    summary: str
-    """For the decision. Where datasets differ, the first in `OUTCOMES` speaks for them."""
-
-
-_HARM, _HELP = "does harm {where} ({change})", "helps {where} ({change})"
-OUTCOMES = {
-    "harms": Outcome("harms", "harms {policy}", _HARM),
-    "harms_and_loses": Outcome("harms", "harms {policy} and loses to {vote}", _HARM),
-    "loses": Outcome(
-        "loses_to_vote",
-        "loses to {vote} for {policy}",
-        "loses to the vote by {deficit} points {where} ({change})",
-    ),
-    "open": Outcome("cannot_tell", "cannot be judged for {policy}", "cannot be judged {where}"),
-    "beats_vote": Outcome("helps", "helps {policy} and beats {vote}", _HELP),
-    "helps": Outcome("helps", "helps {policy}", _HELP),
-    "beats_cheaper_vote": Outcome(
-        "helps", "helps {policy} and beats a vote that spent fewer tokens", _HELP
-    ),
-    "like_vote": Outcome("helps", "helps {policy} but is not shown to beat {vote}", _HELP),
-    "lacks_vote": Outcome(
-        "helps", "helps {policy} but has too few samples to be set against {vote}", _HELP
-    ),
-    "like_random": Outcome(
-        "inconclusive",
-        "is not shown to beat {random} for {policy}",
-        "is not shown to beat a random choice {where} ({change})",
-    ),
-    "inconclusive": Outcome(
-        "inconclusive",
-        "is inconclusive for {policy}",
-        "is not shown to help {where} ({change}, which may be chance)",
-    ),
-    "no_effect": Outcome("no_effect", "has no effect on {policy}", "has no effect {where}"),
-    "unmeasured": Outcome(
-        "cannot_tell", "could not be measured for {policy}", "could not be measured {where}"
-    ),
+# How a use of a scorer fared against one sample, a vote and a random choice: verdict and clause.
+_OUTCOMES = {
+    "harms": ("harms", "harms {policy}"),
+    "harms_and_loses": ("harms", "harms {policy} and loses to a majority vote"),
+    "loses": ("loses_to_vote", "loses to a majority vote for {policy}"),
+    "beats_vote": ("helps", "helps {policy} and beats a majority vote"),
+    "helps": ("helps", "helps {policy}"),
+    "beats_cheaper_vote": ("helps", "helps {policy} and beats a vote that spent fewer tokens"),
+    "like_vote": ("helps", "helps {policy} but is not shown to beat a majority vote"),
+    "lacks_vote": ("helps", "helps {policy} but has too few samples to be set against a vote"),
+    "like_random": ("inconclusive", "is not shown to beat {random} for {policy}"),
+    "inconclusive": ("inconclusive", "is inconclusive for {policy}"),
+    "no_effect": ("no_effect", "has no effect on {policy}"),
+    "unmeasured": ("cannot_tell", "could not be measured for {policy}"),
 }
 # The first verdict that any dataset has is that of them all.
 _PRECEDENCE = ("harms", "loses_to_vote", "cannot_tell", "inconclusive", "no_effect", "helps")
@@ -145,17 +117,21 @@ class Gains:
     over_vote: Comparison | None
     over_random: Comparison | None
     outcome: str = "unmeasured"
-    """As measured: a key of `OUTCOMES`."""
+    """As measured: a key of `_OUTCOMES`."""
     open_because: Sequence[Caveat] = ()
     """The caveats that could change the verdict."""
+    corrected: Sequence[Caveat] = ()
+    """It says so if allowing for the number of scorers changed the outcome."""
+    vote_cost: float | None = None
+    """The tokens of the vote as a share of a search's."""
 
     @property
     def comparisons(self) -> list[Comparison | None]:
         return [self.over_one, self.over_vote, self.over_random]
 
     @property
-    def settled(self) -> str:
-        return "open" if self.open_because else self.outcome
+    def verdict(self) -> str:
+        return "cannot_tell" if self.open_because else _OUTCOMES[self.outcome][0]
 
 
 def caveats_of(results: Results, prm: str, policy: str, dataset: str) -> list[Caveat]:
@@ -198,38 +174,56 @@ def unknown_rows(results: Results, gains: Gains) -> list[Caveat]:
 @lru_cache(maxsize=1)
 def all_gains(results: Results) -> list[Gains]:
     """Searches come first, then best-of-N, then the other strategies that need a scorer."""
-    margin = results.statistics.margin
-
-    def judged(gains: Gains, vote_is_cheaper: bool = False) -> Gains:
-        def rule(*comparisons: Comparison | None) -> str:
-            return OUTCOMES[_outcome(comparisons, vote_is_cheaper)].verdict
-
-        caveats = caveats_of(results, gains.prm, gains.policy, gains.dataset)
-        caveats += unknown_rows(results, gains)
-        measured = [
-            each.shifted(0, margin) if each and each.verdict == "cannot_tell" else each
-            for each in gains.comparisons
-        ]
-        outcome = _outcome(measured, vote_is_cheaper)
-        # A scorer may clearly help, while its lead over the vote depends on what is unknown.
-        if outcome.startswith("beats") and decisive(measured[1:2], caveats, margin, _VERDICT):
-            outcome = "like_vote"
-        turning = decisive(measured, caveats, margin, rule)
-        return replace(gains, outcome=outcome, open_because=[*gains.open_because, *turning])
-
     found = []
-    for (prm, policy, dataset), (row,) in results.by(VERDICTS, "prm", "policy", "dataset").items():
-        own = Gains(prm, policy, dataset, SEARCH, row.over_one, row.over_vote, row.over_random_step)
-        found.append(judged(own, bool(row.vote_samples_needed)))
+    for names, (row,) in results.by(VERDICTS, "prm", "policy", "dataset").items():
+        made = row.over_one, row.over_vote, row.over_random_step
+        own = Gains(*names, SEARCH, *made, vote_cost=row.vote_cost)
+        found.append((own, bool(row.vote_samples_needed)))
     for values in results.frame(SELECTION, headline=True).iter_rows(named=True):
-        names, made = (values["prm"], values["policy"], values["dataset"]), comparisons_in(values)
+        names, pairs = (values["prm"], values["policy"], values["dataset"]), comparisons_in(values)
         doubts = [_needs_gold(values["prm"])] if values.get("is_the_grade") else []
         for name, strategy in STRATEGIES.items():
-            if (over_one := made.get((name, "pass@1"))) and over_one.verdict:
-                rivals = made.get((name, "majority")), made.get((name, "random"))
+            if (over_one := pairs.get((name, "pass@1"))) and over_one.verdict:
+                rivals = pairs.get((name, "majority")), pairs.get((name, "random"))
                 own = Gains(*names, strategy.label, over_one, *rivals, open_because=doubts)
-                found.append(judged(own))
-    return sorted(found, key=lambda each: (each.use != SEARCH, each.use != _BEST_OF_N))
+                found.append((own, False))
+    tried = Counter((each.use, each.policy, each.dataset) for each, _ in found)
+    gains = [_judged(results, e, tried[e.use, e.policy, e.dataset], cheap) for e, cheap in found]
+    return sorted(gains, key=lambda each: (each.use != SEARCH, each.use != _BEST_OF_N))
+
+
+def _judged(results: Results, gains: Gains, scorers: int, vote_is_cheaper: bool) -> Gains:
+    """With its outcome, which allows for the number of `scorers` and for what is unknown."""
+    confidence, margin = results.statistics.confidence, results.statistics.margin
+
+    def widened(each: Comparison | None, tried: int) -> Comparison | None:
+        if not each or (tried == 1 and each.verdict != "cannot_tell"):
+            return each
+        problems, (gain, low, high) = max(2, each.problems or 1000), each.gain
+        by = t_quantile(problems, 1 - (1 - confidence) / tried) / t_quantile(problems, confidence)
+        wider = Interval(gain, gain - by * (gain - low), gain + by * (high - gain))
+        return replace(each, gain=wider).shifted(0, margin)
+
+    def rule(*comparisons: Comparison | None) -> str:
+        return _OUTCOMES[_outcome(comparisons, vote_is_cheaper)][0]
+
+    caveats = caveats_of(results, gains.prm, gains.policy, gains.dataset)
+    caveats += unknown_rows(results, gains)
+    alone, measured = ([widened(c, tried) for c in gains.comparisons] for tried in (1, scorers))
+    outcome, corrected = _outcome(measured, vote_is_cheaper), []
+    if (uncorrected := _outcome(alone, vote_is_cheaper)) != outcome:
+        clause = _clause(uncorrected, gains.use, ranked_on(gains.policy, gains.dataset))
+        text = f"By its own intervals it {clause}, but among {scorers} scorers that may be chance."
+        corrected = [Caveat(text, where={"dataset": gains.dataset})]
+    # A scorer may clearly help, while its lead over the vote depends on what is unknown.
+    if outcome.startswith("beats") and decisive(measured[1:2], caveats, margin, _VERDICT):
+        outcome = "like_vote"
+    doubts = [*gains.open_because, *decisive(measured, caveats, margin, rule)]
+    beats = measured[1] and measured[1].verdict
+    over_vote = gains.over_vote and replace(gains.over_vote, verdict=beats)
+    return replace(
+        gains, outcome=outcome, open_because=doubts, corrected=corrected, over_vote=over_vote
+    )
 
 
 def verdict_on(results: Results, topic: str, prm: str, policy: str) -> Finding:
@@ -248,12 +242,13 @@ def verdict_on(results: Results, topic: str, prm: str, policy: str) -> Finding:
             others = [each for each in gains if each.dataset == dataset]
             choosing = [*_selection_evidence(results, row, peers, others)]
             choosing[0] = with_caveats(choosing[0], _sample_caveats(methods))
+            details += [Evidence(row.assumed)] if row.assumed else []
         if len(accuracies) > 1:
             choosing = [replace(each, label=f"{each.label}, {dataset}") for each in choosing]
         if dataset in searched:
             details += choosing
             choosing = [_search_evidence(results, dataset, searched[dataset][0], methods)]
-        first, *rest = choosing or [_accuracy_evidence(results, dataset, methods)]
+        first, *rest = choosing or [_accuracy_evidence(dataset, methods)]
         evidence += [with_caveats(first, caveats_of(results, prm, policy, dataset)), *rest]
     unsearched = {name: rows[0] for name, rows in selected.items() if name not in searched}
     guiding = [each for each in gains if each.use == SEARCH]
@@ -262,12 +257,15 @@ def verdict_on(results: Results, topic: str, prm: str, policy: str) -> Finding:
     if unsearched or not guiding:
         sentences.append(_selection_headline(prm, policy, unsearched, picking))
     deciding = guiding + [each for each in picking if each.use == _BEST_OF_N]
-    verdicts = {OUTCOMES[each.outcome].verdict for each in deciding if each.over_one}
+    verdicts = {_OUTCOMES[each.outcome][0] for each in deciding if each.over_one}
+    # The correction for the number of scorers must not hide a possible harm.
+    warnings = [c.text for e in deciding if e.verdict != "helps" for c in e.corrected]
+    is_alone = results.frame(ACCURACY)["policy"].n_unique() == 1
     finding = Finding(
         topic,
         next((verdict for verdict in _PRECEDENCE if verdict in verdicts), "cannot_tell"),
-        " ".join(sentences),
-        [caveat for each in deciding for caveat in unknown_rows(results, each)],
+        " ".join(sentences + warnings).removeprefix(f"{policy}: " * is_alone),
+        [c for each in deciding for c in (*each.corrected, *unknown_rows(results, each))],
         evidence=evidence,
         details=details,
         anchor=anchor(prm, policy),
@@ -285,16 +283,15 @@ def accuracy_without_a_scorer(results: Results) -> Iterator[Finding]:
         for _, dataset in runs:
             methods = {row.method: row for row in by_run[policy, dataset]}
             read = import_caveats(results, policy, dataset)
-            evidence.append(with_caveats(_accuracy_evidence(results, dataset, methods), read))
+            evidence.append(with_caveats(_accuracy_evidence(dataset, methods), read))
             if (accuracy := methods["pass@1"].accuracy) is not None:
-                shares.append(f"{percent(accuracy)} on {dataset}")
-        text = f"{policy} was run without guidance."
-        text += f" Its accuracy is {listed(shares)}." if shares else ""
+                shares.append(percent(accuracy) + (f" on {dataset}" if dataset != policy else ""))
+        text = f"The accuracy of {policy} is {listed(shares or ['unknown'])}."
         verdict, link = "measured" if shares else "cannot_tell", anchor(None, policy)
         yield Finding("accuracy", verdict, text, evidence=evidence, anchor=link)
 
 
-@section("ranking", "Which PRM?", order=30, tables=(RANKING,))
+@section("ranking", "Which PRM?", order=19, tables=(RANKING,))
 def ranking(results: Results) -> Iterator[Finding]:
     groups = results.by(RANKING, "policy", "dataset")
     findings = [_ranked(ranked_on(*key), rows) for key, rows in groups.items() if len(rows) > 1]
@@ -341,27 +338,33 @@ def _outcome(comparisons: Sequence[Comparison | None], vote_is_cheaper: bool) ->
     return "lacks_vote" if vote_is_cheaper else "helps"
 
 
+def _clause(outcome: str, use: str, policy: str) -> str:
+    return _OUTCOMES[outcome][1].format(policy=policy, random=_random(use))
+
+
+def _random(use: str) -> str:
+    return "steps chosen at random" if use == SEARCH else "a random pick among the answered samples"
+
+
 def _headline(subject: str, gains: Sequence[Gains]) -> str:
     """Of one use of a scorer for one policy, with a clause for each outcome."""
-    policy = gains[0].policy
-    rivals = {"vote": "a majority vote", "random": "a random pick among the answered samples"}
-    if gains[0].use == SEARCH:
-        rivals = {"vote": "a majority vote at equal tokens", "random": "steps chosen at random"}
+    policy, use = gains[0].policy, gains[0].use
 
     def numbers(each: Gains) -> str:
-        against = {"one sample": each.over_one, "the vote": each.over_vote}
-        against |= {rivals["random"]: each.over_random} if each.outcome == "like_random" else {}
+        vote = f"a vote with {each.vote_cost:.0%} of its tokens" if each.vote_cost else "the vote"
+        against = {"one sample": each.over_one, vote: each.over_vote}
+        against |= {_random(use): each.over_random} if each.outcome == "like_random" else {}
         parts = [f"{points(c.gain.estimate)} against {name}" for name, c in against.items() if c]
         text = ", ".join(parts).replace(" ", " points ", 1).removesuffix(" against one sample")
         return f" ({text})" if parts else ""
 
     if [each.dataset for each in gains] == [policy]:
         # A file that is audited alone gives its name to both the policy and the dataset.
-        clause = re.sub(r"( for| on)? \{policy\}", "", OUTCOMES[gains[0].outcome].clause)
-        return f"{policy}: {subject} {clause.format(**rivals)}{numbers(gains[0])}."
+        clause = re.sub(r"( for| on)? @", "", _clause(gains[0].outcome, use, "@"))
+        return f"{policy}: {subject} {clause}{numbers(gains[0])}."
     clauses: list[str] = []
     for outcome, own in grouped(gains, lambda each: each.outcome).items():
-        clause = OUTCOMES[outcome].clause.format(policy="it" if clauses else policy, **rivals)
+        clause = _clause(outcome, use, "it" if clauses else policy)
         clauses.append(f"{clause} on {listed(each.dataset + numbers(each) for each in own)}")
     return f"{subject} {'; it '.join(clauses)}."
 
@@ -406,7 +409,7 @@ def _level(results: Results) -> str:
 def _to_settle(needed: int | None, problems: int) -> str:
     # The estimate is too rough to ask for a handful more.
     if needed and needed > 1.25 * problems:
-        return f" At this gain, about {needed:,} problems would settle it."
+        return f" At this gain, about {needed:,} problems would show whether it changes accuracy."
     return ""
 
 
@@ -420,9 +423,7 @@ def _sample_caveats(methods: Mapping[str, AccuracyRow]) -> list[Caveat]:
     return trace_caveats(methods["pass@1"], "the traces") + trace_caveats(scored, "the traces")
 
 
-def _accuracy_evidence(
-    results: Results, dataset: str, methods: Mapping[str, AccuracyRow]
-) -> Evidence:
+def _accuracy_evidence(dataset: str, methods: Mapping[str, AccuracyRow]) -> Evidence:
     """Without a verdict these numbers are the answer, so they have a label."""
     labels = {"pass@1": "one sample"} | {name: each.label for name, each in STRATEGIES.items()}
     parts = [
@@ -430,9 +431,7 @@ def _accuracy_evidence(
         for name, label in labels.items()
         if (row := methods.get(name)) and row.accuracy is not None
     ]
-    text = "no accuracy was measured."
-    if parts:
-        text = f"accuracy with its {_level(results)}: {listed(parts)}."
+    text = f"{listed(parts)}." if parts else "no accuracy was measured."
     caveats = few_problems(methods["pass@1"].problems) + _sample_caveats(methods)
     return Evidence(text, caveats, dataset)
 
@@ -500,8 +499,6 @@ def _selection_evidence(
                 f"{_against(gain, best.held_out_over_majority)}."
             )
             yield Evidence(text, label="Best aggregate")
-    if row.assumed:
-        yield Evidence(row.assumed, label="Scores")
 
 
 def _separation(row: SelectionRow, aggregates_differ: bool) -> str:
@@ -538,17 +535,12 @@ def _ranked(place: str, rows: Sequence[RankingRow]) -> Finding:
     for row in rows:
         said = f"{row.prm}, {in_measure(row)}"
         if row.held_out_accuracy is not None:
-            said = (
-                f"{row.prm}, {percent(row.held_out_accuracy)} on problems that did not choose the "
-                f"leader ({in_measure(row)} on those that did)"
-            )
+            said += f" ({percent(row.held_out_accuracy)} on problems that did not choose it)"
         if row is not best:
             scale, form, unit = (100, ".1f", " points") if row.n and row.n > 1 else (1, ".3f", "")
             gap = (row.behind_best, row.ci_low, row.ci_high)
             behind, low, high = (number(scale * (value or 0), form) for value in gap)
             said += f", {behind}{unit} behind ({low} to {high})"
-        if row.tied_with:
-            said += f"; not told apart from {listed(row.tied_with)}"
         caveats = few_problems(row.problems) if row is best else []
         evidence.append(Evidence(f"{said}.", caveats, f"Rank {row.rank}"))
     basis = f"{measure_of(best)}, {counted(best.problems, 'problem')}"

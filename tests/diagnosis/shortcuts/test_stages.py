@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
-from report.made_up import accuracy, answers, findings, opening, repair, texts
+from report.made_up import answers, findings, opening, repair, texts
 from sklearn.metrics import roc_auc_score
 
 from steplens.config.data import Splits
@@ -112,17 +112,13 @@ def test_the_report_names_the_shortcut_and_shows_it(tables):
     assert texts(kinds.caveats) == ["It is not shown to notice another problem's question."]
 
 
-def test_the_verdict_names_the_shortcut_and_the_repairs_that_would_follow_it(tables):
-    def shortcut(prm, made):
-        names = {"prm": prm, "policy": "mine"}
-        rows = {"accuracy": [accuracy("pass@1", 0.5, **names)]}
-        rows["repairs"] = [repair(made, 0.2, 0.3, 0.2, dataset="d", **names)]
-        (answer,) = findings("trust", **tables[prm], **rows)
-        return [each for each in answer.evidence if each.label == "Shortcut"]
+def test_a_shortcut_that_no_repair_was_aimed_at_is_pointed_out(tables):
+    def caveats(prm, made):
+        rows = [repair(made, 0.2, 0.3, 0.2, dataset="d", prm=prm, policy="mine")]
+        return findings("repairs", **tables[prm], repairs=rows)[0].caveats
 
-    (line,) = shortcut("fond", "normalise")
-    assert "steps that contain “$”" in line.text and "`neutralise`" in line.caveats[0].fix
-    assert not shortcut("fond", "pairs")[0].caveats and not shortcut("sound", "pairs")
+    assert "`neutralise`" in caveats("fond", "normalise")[0].fix
+    assert not caveats("fond", "pairs") and not caveats("sound", "normalise")
 
 
 def test_finding_nothing_says_what_was_tried_and_what_would_have_been_seen(tables):
@@ -141,7 +137,7 @@ def test_blindness_is_said_first(tables):
 def test_the_figures_show_the_tables(tables):
     joined = {name: pl.concat(own[name] for own in tables.values()) for name in tables["fond"]}
     blind, fond, *_ = draw_shortcuts.draw(joined["shortcuts"]).axes
-    assert not blind.axison and fond.get_yticklabels()[0].get_text().startswith("“$” (")
+    assert not blind.axison and fond.get_yticklabels()[0].get_text().startswith("“$”\n")
     assert [line.get_xdata()[0] for line in fond.lines[:2]] == pytest.approx([0.8, 0.8])
     assert style.as_png(lambda: draw_shortcuts.draw(joined["shortcuts"]))
     sound = draw_sensitivity.draw(joined["sensitivity"]).axes[2]

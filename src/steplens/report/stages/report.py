@@ -74,7 +74,7 @@ def run(
     frames = {name: read_table(path) for name, path in [*tables, *unlisted_tables.items()]}
     aggregate = Voting(**settings.get("voting", {})).aggregate
     results = Results(frames, statistics, aggregate, runs, sweeps, left_out)
-    findings = _as_partial(findings_of(results), partial) if partial else findings_of(results)
+    findings = _as_partial(results, partial) if partial else findings_of(results)
     images = {figure.name: figure.png.read_bytes() for figure in figures}
     displays = [display(name, frames[name], all_tables()[name].highest) for name, _ in tables]
     downloads = packed_tables(frames, _DOWNLOAD_BYTES)
@@ -108,12 +108,14 @@ def run(
         job.outputs[4].write_text(stamp("call", call), encoding="utf-8")
 
 
-def _as_partial(findings: Sequence[Finding], failures: Sequence[str]) -> list[Finding]:
+def _as_partial(results: Results, failures: Sequence[str]) -> list[Finding]:
     """Nothing is advised, since what failed may have spoken against it."""
     caveat = Caveat("Partial: only the jobs that finished count.")
-    opening = "These results are partial, since the run failed. Mend the cause and run again."
+    opening = "These results are partial, since the run failed; mend the cause and run again."
+    first = Finding(DECISION, "cannot_tell", opening, anchor="missing", question="use")
+    first, *findings = findings_of(results, first)
     return [
-        Finding(DECISION, "cannot_tell", opening, anchor="missing"),
+        first,
         *(replace(each, advised=False, caveats=[*each.caveats, caveat]) for each in findings),
         *(Finding("missing", "not_run", text) for text in failures),
     ]
