@@ -163,7 +163,7 @@ def test_gains_are_paired_on_the_test_problems_that_all_searches_share(tmp_path)
     assert table["unrepaired_ci_low"][1] < 0.4 < table["unrepaired_ci_high"][1]
     (ax,) = draw_repairs.draw(table).axes
     assert [bar.get_width() for bar in ax.patches] == pytest.approx([-20, 20])
-    assert [text.get_text() for text in ax.texts] == ["+40", "not estimable"]
+    assert [text.get_text() for text in ax.texts] == ["+40", "unknown"]
 
 
 def test_without_test_problems_the_table_and_the_figure_say_so(tmp_path):

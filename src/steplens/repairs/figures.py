@@ -41,6 +41,7 @@ def _panel(ax: Axes, table: pl.DataFrame) -> None:
         )
         if row.over_one:
             style.gain_bar(ax, y, row.over_one.gain, *look)
-        style.beside(ax, y, number(100 * change.estimate, "+z.0f") if change else "")
+        if change or not row.over_one:
+            style.beside(ax, y, number(100 * change.estimate, "+z.0f") if change else "unknown")
     style.row_labels(ax, ["unrepaired" if row.repair == "none" else row.repair for row in rows])
     style.rule(ax)

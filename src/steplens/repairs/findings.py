@@ -177,7 +177,7 @@ def _change(comparisons: Sequence[Comparison | None], baseline: str) -> str:
     )
 
 
-@section("repairs", "What repairs it?", order=55, tables=(BEST_REPAIRS, REPAIRS))
+@section("repairs", "What repairs it?", order=58, tables=(BEST_REPAIRS, REPAIRS))
 def repairs(results: Results) -> Iterator[Finding]:
     for prm in results.by(REPAIRS, "prm") | results.by(BEST_REPAIRS, "prm"):
         best = results.by(BEST_REPAIRS, "policy", "judged_by", prm=prm)

@@ -11,6 +11,7 @@ MOST_SENTENCES = 5
 # The gravest comes first. Any of these that finds no room is counted in a sentence that does.
 _GRAVE = {
     "harms": "harm",
+    "hacked": "hacking",
     "gameable": "gaming",
     "shortcut": "a shortcut",
     "cannot_tell": "“cannot tell”",

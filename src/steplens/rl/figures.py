@@ -36,11 +36,9 @@ def draw_training(training: pl.DataFrame) -> "Figure":
         for rows in run.partition_by("prm")[: 1 if is_shared else None]:
             prm, part = rows["prm"][0], pl.int_range(pl.len()) * _POINTS // pl.len()
             points = rows.group_by(part=part).agg(pl.exclude("prm", "run").mean()).sort("part")
-            columns = "step", name, f"{name}_low", f"{name}_high", "hacked"
-            x, y, low, high, hacked = (style.numbers(points, column) for column in columns)
+            x, y, hacked = (style.numbers(points, column) for column in ("step", name, "hacked"))
             look = {"color": style.INK, "marker": "o"} if is_shared else looks[prm]
-            ax.plot(x, y, label=None if is_shared else prm, markersize=2.5, **look)
-            style.band(ax, x, low, high, look["color"])
+            style.line(ax, points, "step", style.ends(name), markersize=2.5, **look)
             if name == "mean_reward" and (at := hacked > 0.5).any():
                 ax.plot(x[at], y[at], "x", color=style.VERMILION, markersize=6, label="hacked")
         style.title(ax, *run["run"][: len(runs) > 1], _PANELS[name])

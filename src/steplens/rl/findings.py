@@ -67,7 +67,7 @@ def training(results: Results) -> Iterator[Finding]:
             lines.append(paid)
     if lines := on_runs or lines:
         gravest = min(lines, key=lambda each: _VERDICTS.index(each.verdict))
-        yield replace(gravest, topic=DECISION, evidence=(), anchor="training")
+        yield replace(gravest, topic=DECISION, evidence=(), anchor="training", question="training")
 
 
 def _paid_for(
