@@ -14,22 +14,21 @@ runtime:
   threads: 4
   batch_size: 32 # searches that advance together
   batch_tokens: 16384
+  sae_layers: 10 # three passes of the PRM for 28 layers; two layers buffer in main memory
 
 datasets:
   math500: {preset: math500, shards: 4}
   minerva: {preset: minerva, shards: 2}
   olympiadbench: {preset: olympiadbench, shards: 6}
   # Only for the SAEs. The paper trains on 800M generated tokens and names no problems. Ours: about
-  # 40,000 competition problems, which give that many if the two writers together spend 4,000
-  # tokens on a sample. If they spend fewer, training repeats some text.
+  # 40,000 competition problems, sampled until each writer of `sae.mix` has given its share.
   sae-corpus:
     source:
       hub: agentica-org/DeepScaleR-Preview-Dataset
       split: train
       columns: {problem: problem, gold: answer}
     evaluate: false
-    samples: 5
-    shards: 32
+    shards: 16
 
 # Each samples as its publisher recommends. The paper does not name the variants of Qwen2.5-Math and
 # DeepSeekMath; Instruct and RL follow from its text.
@@ -71,8 +70,9 @@ sae:
   context: 1024
   batch_size: 16384
   learning_rate: 7.0e-5
-  # The paper says "QwenMath2.5-Instruct and DeepSeek-R1". Ours: the two that it evaluates.
-  policies: [qwen2.5-math-7b, r1-distill-llama-8b]
+  # The paper says "QwenMath2.5-Instruct and DeepSeek-R1". Ours: the two that it evaluates, with
+  # half of the tokens each.
+  mix: {qwen2.5-math-7b: 1, r1-distill-llama-8b: 1}
   datasets: [sae-corpus]
 
 features:

@@ -1,6 +1,6 @@
-# Paper 2 in full: the self-reflection direction of four reasoning models, and steering along it.
-# Values are the paper's, except those marked "ours". Needs GPUs with 80 GB, two to a generating
-# job. See the cost first:
+# Paper 2 and no more: the self-reflection direction of four reasoning models, and steering two of
+# them along it. reflection-advice.yaml has the controls, and says how far to steer.
+# Values are the paper's, except those marked "ours". Needs GPUs with 80 GB. See the cost first:
 #
 #   steplens plan studies/reflection.yaml
 #   steplens doctor studies/reflection.yaml
@@ -11,7 +11,6 @@ seed: 0
 # How work is done. Changing these reruns nothing.
 runtime:
   engine: vllm
-  gpus: 2 # QwQ-32B's weights take 66 GB, which leaves one card no room for a trace of 32k tokens
   threads: 4
 
 datasets:
@@ -28,7 +27,8 @@ policies:
     sampling: &sampling {temperature: 0.6, top_p: 0.95, top_k: 0}
   r1-distill-qwen-7b: {preset: r1-distill-qwen-7b, sampling: *sampling}
   r1-distill-qwen-14b: {preset: r1-distill-qwen-14b, sampling: *sampling}
-  qwq-32b: {preset: qwq-32b, sampling: *sampling}
+  # Its weights take 66 GB, which leaves one card no room for a trace of 32k tokens.
+  qwq-32b: {preset: qwq-32b, sampling: *sampling, gpus: 2}
 
 generation:
   samples: 1
@@ -44,19 +44,17 @@ reflection:
   # trace and is paid for:
   # segmenter: {url: "https://api.openai.com/v1", model: gpt-4o, key_variable: OPENAI_API_KEY}
   max_tokens: 16384 # ours: activations are read on one card, beside QwQ-32B's weights
+  controls: false
 
-# The paper steers the two smaller models; here all four are steered.
 steering:
+  policies: [r1-distill-llama-8b, r1-distill-qwen-7b]
   datasets: [gsm8k, math500]
   betas: [-0.2, -0.1, 0, 0.1, 0.2, 0.3, 0.4] # ours, around the 0.2 at which its accuracy drops
   positions: all
-  # Ours: the paper names no layer. Of these, which all four models have, each takes the one with the
+  # Ours: the paper names no layer. Of these shares of its depth, each model takes the one with the
   # best effect on validation problems.
-  layers: [10, 14, 18, 22, 26]
-  # Ours: controls and cheap baselines. The paper has only `direction`.
-  methods: [direction, random, unembedding, ban_words, budget, prompt, early_exit]
-  control_betas: [0.2]
-  budgets: [512, 2048]
+  layers: [0.3, 0.45, 0.6, 0.75, 0.9]
+  advice: false # 728 test problems with one sample each draw the paper's curves, but settle no β
 
 # The report sets the paper's Tables 1 and 3 beside ours.
 report: {published: reflection}

@@ -15,9 +15,9 @@ runtime:
 
 datasets:
   math500: {preset: math500, limit: 250}
-  gsm8k: {preset: gsm8k, limit: 250}
+  gsm8k: {preset: gsm8k, limit: 750}
   # Only for the SAE, so that it is trained on other problems than it is read on.
-  sae-corpus: {preset: gsm8k-train, evaluate: false, samples: 2, shards: 2}
+  sae-corpus: {preset: gsm8k-train, evaluate: false, shards: 2}
 
 policies:
   r1-distill-qwen-1.5b: r1-distill-qwen-1.5b
@@ -32,6 +32,7 @@ prms:
 
 generation:
   samples: 5
+  problems: 250 # of each dataset; steering takes them all
   max_tokens: 8192 # cuts some reasoning traces short; accuracy.csv says how many
 
 search:
@@ -48,6 +49,7 @@ sae:
   tokens: 40_000_000
   batch_size: 4096
   learning_rate: 2.0e-4 # higher than the paper's, for a fifth of its steps
+  mix: {qwen2.5-math-1.5b: 1, r1-distill-qwen-1.5b: 1}
   datasets: [sae-corpus]
 
 features:
@@ -64,8 +66,12 @@ repairs:
 reflection:
 
 steering:
-  betas: [-0.2, -0.1, 0, 0.1, 0.2, 0.3, 0.4]
-  layers: [10, 14, 18, 22]
+  betas: [-0.2, 0, 0.1, 0.2, 0.3, 0.4]
+  layers: [0.35, 0.5, 0.65, 0.8]
   trial_problems: 48
   methods: [direction, random, unembedding, budget, early_exit]
   control_betas: [0.2]
+  # About 400 test problems, sampled twice, can show that a setting costs under 5 points. A margin of
+  # 2 points takes six times the answers, as in reflection-advice.yaml.
+  margin: 0.05
+  samples: 2

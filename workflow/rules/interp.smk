@@ -71,7 +71,7 @@ ANALYSED = {
 }
 SAE_CORPUS = [
     file
-    for policy in sorted(SAE.policies or study.policies)
+    for policy in sorted(SAE.writers or study.policies)
     for dataset in sorted(SAE.datasets or study.datasets_of(policy))
     if study.has_traces(policy, dataset)
     for file in traces_of(policy, dataset)

@@ -206,7 +206,7 @@ use rule _job as contrast_quality with:
 table(
     "contrasts",
     rules.contrast_quality.output[0],
-    [row | {"contrast": name} for row in each_set(READ) for name in JUDGED],
+    [row | {"contrast": name} for row in each_set(READ) for name in JUDGED if REFLECTION.controls],
 )
 
 
@@ -358,11 +358,12 @@ use rule _job as steer_advice with:
         seed=seed_for("steer_summary", "policy"),
 
 
-each_steered = [{"policy": policy} for policy in dict(STEERED_SETS)]
+ADVISED_SETS = STEERED_SETS if STEERING.advice else []
+each_steered = [{"policy": policy} for policy in dict(ADVISED_SETS)]
 table("advice", rules.steer_advice.output.advice, each_steered)
 table("frontier", rules.steer_advice.output.frontier, each_steered)
 table("steering", rules.steer_summary.output.summary, each_set(STEERED_SETS))
-table("recommendations", rules.steer_summary.output.recommendation, each_set(STEERED_SETS))
+table("recommendations", rules.steer_summary.output.recommendation, each_set(ADVISED_SETS))
 table(
     "steering_layers",
     CHOSEN_LAYER,

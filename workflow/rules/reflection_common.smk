@@ -47,19 +47,10 @@ STEERED = "<results>/traces/{policy}/{dataset}/steered/{method}/{beta}/{shard}.p
 STEERED_GRADES = "<results>/grades/{policy}/{dataset}/steered/{method}/{beta}.parquet"
 CHOSEN_LAYER = "<results>/steering/{policy}/{dataset}/layers.parquet"
 VECTORS = ("direction", "random", "unembedding")
-
-
-def is_steered(policy):
-    entry = study.policies[policy]
-    if entry.direction_from:
-        return bool(study.datasets_of(entry.direction_from))
-    return entry.has_weights and entry.kind == "reasoning"
-
-
 STEERED_SETS = [
     (policy, dataset)
     for policy, dataset in TRACE_SETS
-    if study.steering and is_steered(policy) and dataset in (STEERING.datasets or [dataset])
+    if policy in study.steered_policies and dataset in (STEERING.datasets or [dataset])
 ]
 
 

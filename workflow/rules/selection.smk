@@ -1,3 +1,5 @@
+import math
+
 from steplens.config.guidance import Scaling, Search, StepLimits
 
 SEARCH = study.search or Search()
@@ -8,6 +10,16 @@ SCALING = study.scaling or Scaling()
 GUIDED = "<results>/traces/{policy}/{dataset}/guided/{prm}/{shard}.parquet"
 GUIDED_GRADES = "<results>/grades/{policy}/{dataset}/guided/{prm}.parquet"
 SCALED_GRADES = "<results>/grades/{policy}/{dataset}/scaled/{prm}/{candidates}.parquet"
+
+
+def unguided_selection(w):
+    dataset = study.datasets[w.dataset]
+    if budget := study.sae and study.sae.tokens_of(w.policy, w.dataset):
+        tokens = math.ceil(budget / dataset.shards)
+        # Every trace counts for a token at least, so that many samples are no limit.
+        return selection(w, samples=dataset.samples or tokens, limit=None) | {"tokens": tokens}
+    limit = study.generation.problems if dataset.evaluate else None
+    return selection(w, samples=dataset.samples or study.generation.samples, limit=limit)
 
 
 use rule _sampling_job as generate with:
@@ -24,11 +36,7 @@ use rule _sampling_job as generate with:
         "<benchmarks>/generate/{policy}/{dataset}/{shard}.tsv"
     params:
         **sampler("generate"),
-        selection=lambda w: selection(
-            w,
-            samples=study.datasets[w.dataset].samples or study.generation.samples,
-            limit=study.generation.problems if w.dataset in EVALUATED else None,
-        ),
+        selection=unguided_selection,
 
 
 use rule _job as grade with:

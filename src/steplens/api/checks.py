@@ -8,6 +8,7 @@ from steplens.config.base import Layers
 from steplens.config.data import Source
 from steplens.config.load import presets
 from steplens.config.models import Policy, Prm
+from steplens.config.reflection import Depths
 from steplens.config.specs import pretrained
 from steplens.config.study import Study
 from steplens.core.sources import local_file
@@ -39,11 +40,7 @@ def check_study(study: Study) -> None:
         if settings := getattr(study, branch):
             _check_layers(f"{branch}.layers", settings.layers or "all", _readable_prms(study))
     if study.steering:
-        steered = {
-            name: policy
-            for name, policy in study.policies.items()
-            if policy.has_weights and (policy.kind == "reasoning" or policy.direction_from)
-        }
+        steered = {name: study.policies[name] for name in study.steered_policies}
         _check_layers("steering.layers", study.steering.layers, steered)
     _check_features_have_saes(study)
     _check_loaded_saes(study)
@@ -109,11 +106,13 @@ def _check_model(section: str, entry: Policy | Prm) -> None:
         raise InputError(f"layers is {entry.layers}, but {checkpoint.name} has {actual}; remove it")
 
 
-def _check_layers(place: str, layers: Layers, models: Mapping[str, Policy | Prm]) -> None:
+def _check_layers(place: str, layers: Layers | Depths, models: Mapping[str, Policy | Prm]) -> None:
     for name, entry in models.items():
-        if layers != "all" and max(layers) >= (count := layer_count(entry)):
+        if layers == "all":
+            return
+        if (last := layers_of(entry, layers)[-1]) >= (count := layer_count(entry)):
             raise InputError(
-                f"{place}: {name!r} has no layer {max(layers)}; its layers are 0 to {count - 1}"
+                f"{place}: {name!r} has no layer {last}; its layers are 0 to {count - 1}"
             )
 
 
@@ -142,7 +141,7 @@ def _check_ablated_layers(study: Study) -> None:
 def _check_sae_corpus(study: Study) -> None:
     if study.sae and not any(
         study.has_traces(policy, dataset)
-        for policy in study.sae.policies or study.policies
+        for policy in study.sae.writers or study.policies
         for dataset in study.sae.datasets or study.datasets_of(policy)
     ):
         raise InputError("sae: none of its policies has traces on its datasets; name others")

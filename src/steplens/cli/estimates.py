@@ -21,7 +21,7 @@ from steplens.config.data import Dataset, Source
 from steplens.config.load import read_yaml
 from steplens.config.models import Policy, Prm
 from steplens.config.packaged import workflow_folder
-from steplens.config.specs import parameter_count, policy_spec, pretrained, prm_spec
+from steplens.config.specs import parameter_count, policy_spec, pretrained, prm_spec, runtime_of
 from steplens.config.study import Study
 from steplens.core.sources import local_file
 from steplens.core.stats.intervals import problems_needed, samples_needed
@@ -87,9 +87,10 @@ def costs_by_rule(
     costs: dict[str, Cost] = {}
     for job in jobs:
         cost = estimator.cost(job) + Cost(jobs=1, disk=_SMALL_FILE_BYTES)
-        gpus = gpus_needed(facts_of(job.stage), job.arguments, study.runtime)
+        runtime = runtime_of(study, job.wildcards.get("policy"))
+        gpus = gpus_needed(facts_of(job.stage), job.arguments, runtime)
         # Sharding a policy is taken to be free, but a PRM's own card idles while the policy writes.
-        working = min(gpus, study.runtime.gpus) or 1
+        working = min(gpus, runtime.gpus) or 1
         hours = cost.gpu_hours / working + assumed.startup_minutes / 60
         costs[job.rule] = costs.get(job.rule, Cost()) + replace(cost, gpu_hours=hours * gpus)
     return costs
@@ -207,7 +208,7 @@ def _count(study: Study, jobs: Sequence[PlannedJob]) -> int:
 def sweep_warnings(
     study: Study, jobs: Sequence[PlannedJob], counts: Mapping[str, int | None], assumed: Assumptions
 ) -> Iterator[str]:
-    if not (steering := study.steering):
+    if not (steering := study.steering) or not steering.advice:
         return
     alpha = error_rate(study.statistics, len(steering.methods))
     share = 1 - study.splits.train - study.splits.validation

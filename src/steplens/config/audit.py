@@ -73,10 +73,26 @@ class Sae(SaeFit):
     """The layers that get an SAE."""
     policies: Names | None = None
     """Whose traces are the corpus. By default all, so that a new policy retrains every SAE."""
+    mix: dict[Name, PositiveFloat] = Field(default_factory=dict)
+    """In place of `policies`: the writers, each with its relative share of the tokens.
+
+    Each samples `datasets` until it has written its share of `tokens` / `reuse`, and no further.
+    """
     datasets: Names | None = None
     """By default those on which each policy is evaluated."""
     load: dict[Name, dict[NonNegativeInt, str]] = Field(default_factory=dict)
     """By PRM and layer, folders that SAELens saved. These SAEs are used and not trained."""
+
+    @property
+    def writers(self) -> list[str] | None:
+        return list(self.mix) or self.policies
+
+    def tokens_of(self, policy: str, dataset: str) -> float | None:
+        """The tokens that a writer of the `mix` owes on a dataset."""
+        if policy not in self.mix or not self.datasets or dataset not in self.datasets:
+            return None
+        share = self.mix[policy] / sum(self.mix.values()) / len(self.datasets)
+        return share * self.tokens / self.reuse
 
 
 class FeatureTest(Settings):

@@ -210,7 +210,8 @@ def _with_preset(section: str, entry: Any, where: str) -> Any:
         preset.pop("source", None)
     if own.keys() & {"model", "train", "endpoint"}:
         # Other weights may have another shape, and may have been trained with another separator.
-        stale = ("model", "revision", "layers", "context", "parameters", "width", "separator")
+        shape = ("layers", "context", "parameters", "width", "cache_bytes")
+        stale = ("model", "revision", "separator", *shape)
         preset = {key: value for key, value in preset.items() if key not in stale}
     return merge(preset, own)
 

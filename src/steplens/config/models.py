@@ -111,6 +111,8 @@ class _Model(Settings):
     """Sets the memory that a job asks of a cluster, and the estimates of `steplens plan`."""
     width: PositiveInt | None = None
     """Used by `steplens plan` only."""
+    cache_bytes: PositiveInt | None = None
+    """Bytes of the key-value cache for one token. Used by `steplens plan` only."""
     context: PositiveInt | None = None
     """Positions that may be used. By default, what the model's config says."""
 
@@ -143,6 +145,8 @@ class Policy(_Model):
     prompt: Prompt = Prompt()
     style: Style = Style()
     sampling: Sampling = Sampling()
+    gpus: PositiveInt | None = None
+    """GPUs of each job in which it writes, in place of `runtime.gpus`."""
     datasets: Names | None = None
     """The datasets on which it is evaluated. By default all."""
     traces: dict[Name, Source] = Field(default_factory=dict)

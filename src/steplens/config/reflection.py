@@ -4,7 +4,9 @@ from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
+    BeforeValidator,
     Field,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     StringConstraints,
@@ -12,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from steplens.config.base import Distinct, Fraction, Layers, Name, Names, Settings
+from steplens.config.base import Distinct, Fraction, Name, Names, Settings
 from steplens.config.data import Source
 
 Positions = Literal["all", "generated", "boundaries"]
@@ -20,6 +22,17 @@ Method = Literal[
     "direction", "random", "unembedding", "ban_words", "budget", "prompt", "early_exit"
 ]
 Betas = Annotated[list[float], Field(min_length=1), Distinct]
+
+
+def _share_if_decimal(value: object) -> object:
+    # `--config` gives text, and "1.0" must not become layer 1.
+    return float(value) if isinstance(value, str) and "." in value else value
+
+
+_Depth = Annotated[
+    NonNegativeInt | Annotated[float, Field(gt=0, le=1)], BeforeValidator(_share_if_decimal)
+]
+Depths = Annotated[list[_Depth], Field(min_length=1), Distinct] | Literal["all"]
 _Filled = Annotated[list[Annotated[str, StringConstraints(pattern=r"\S")]], Field(min_length=1)]
 Texts = _Filled | Source
 
@@ -125,6 +138,8 @@ class Reflection(Settings):
     """For the lens, the word ban and the unembedding control. To fit on words, see `contrasts`."""
     contrasts: dict[Name, Contrast] = Field(default_factory=dict)
     """Further directions, beside `termination` (the paper's) and `ordinary`."""
+    controls: bool = True
+    """Set each direction against its controls, in `contrasts.csv`. That reads the traces again."""
     contrast_traces: PositiveInt = 400
     """Traces of each policy and dataset that are read for them and for the controls."""
     neurons: PositiveInt = 10
@@ -165,18 +180,25 @@ class Steering(Settings):
     """What is written in place of a reflection to get that answer. It ends in `\\boxed`."""
     concise: str = "Be concise."
     """What the `prompt` method adds to the user turn."""
-    layers: Layers = "all"
-    """The layers among which one is chosen by its effect on validation problems."""
+    layers: Depths = "all"
+    """The layers among which one is chosen by its effect on validation problems.
+
+    A decimal such as 0.5 is a share of each policy's depth.
+    """
     trial_beta: PositiveFloat = 0.3
     """The beta at which each of those layers is tried."""
     trial_problems: PositiveInt = 64
     """Validation problems on which it is tried."""
     positions: Positions = "all"
     """Steer every token, those that the policy writes, or those that end a paragraph."""
+    policies: Names | None = None
+    """Steer only these. By default all that reason and have weights."""
     datasets: Names | None = None
     """Steer only on these datasets."""
     problems: PositiveInt | None = None
     """Steer only on this many test problems of each dataset, and as many validation problems."""
+    advice: bool = True
+    """Recommend a setting. That takes far more test problems than the sweep's curves do."""
     margin: Fraction = 0.02
     """The accuracy that a recommended setting is shown not to cost."""
     samples: PositiveInt = 1

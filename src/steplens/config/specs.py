@@ -20,6 +20,7 @@ from steplens.config.models import (
     Scoring,
     ServedSpec,
 )
+from steplens.config.runtime import Runtime
 from steplens.config.study import Study
 
 _Model = TypeVar("_Model", bound=BaseModel)
@@ -94,6 +95,18 @@ def prm_base(study: Study, prm: str) -> Checkpoint | None:
     if entry.train and entry.train.continues:
         return prm_spec(study, entry.train.continues).checkpoint
     return pretrained(entry)
+
+
+def runtime_of(study: Study, policy: str | None) -> Runtime:
+    """For the jobs of a policy, which may have its own number of GPUs."""
+    gpus = study.policies[policy].gpus if policy in study.policies else None
+    return study.runtime.model_copy(update={"gpus": gpus}) if gpus else study.runtime
+
+
+def widest_runtime(study: Study) -> Runtime:
+    """That of the policy with most GPUs."""
+    runtimes = (runtime_of(study, policy) for policy in study.policies)
+    return max(runtimes, key=lambda runtime: runtime.gpus, default=study.runtime)
 
 
 def parameter_count(entry: Policy | Prm) -> int | None:

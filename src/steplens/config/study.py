@@ -121,6 +121,17 @@ class Study(Settings):
         """The policy whose weights read this one's traces."""
         return policy if self.policies[policy].has_weights else self.policies[policy].reader
 
+    @property
+    def steered_policies(self) -> list[str]:
+        """Those that have a direction to be steered with, of those that `steering` names."""
+        named = self.steering and (self.steering.policies or self.policies)
+        return [name for name in sorted(named or []) if self._has_direction(self.policies[name])]
+
+    def _has_direction(self, policy: Policy) -> bool:
+        if policy.direction_from:
+            return bool(self.datasets_of(policy.direction_from))
+        return policy.has_weights and policy.kind == "reasoning"
+
     @model_validator(mode="before")
     @classmethod
     def _switches(cls, values: Any) -> Any:
@@ -156,6 +167,7 @@ class Study(Settings):
             _require(f"{place}.direction_from", [policy.direction_from], self.policies, "policy")
         if self.sae:
             _require("sae.policies", self.sae.policies or [], self.policies, "policy")
+            _require("sae.mix", self.sae.mix, self.policies, "policy")
             _require("sae.datasets", self.sae.datasets or [], self.datasets, "dataset")
             readable = [name for name, prm in self.prms.items() if prm.has_step_activations]
             _require("sae.load", self.sae.load, self.prms, "PRM")
@@ -172,6 +184,7 @@ class Study(Settings):
         if self.joint:
             _require("joint.prms", self.joint.prms or [], self.prms, "PRM")
         if self.steering:
+            _require("steering.policies", self.steering.policies or [], self.policies, "policy")
             _require("steering.datasets", self.steering.datasets or [], self.datasets, "dataset")
             own = self.reflection.contrasts if self.reflection else {}
             contrasts = [PAPER_CONTRAST, STEP_CONTRAST, *own]
@@ -204,6 +217,20 @@ class Study(Settings):
                     "--scores, or a scorer with --prm (in a study: `prms`). To audit one "
                     "checkpoint alone, give its file or --where step=N"
                 )
+        return self
+
+    @model_validator(mode="after")
+    def _mix_has_its_corpus(self) -> Self:
+        if not (self.sae and self.sae.mix):
+            return self
+        if self.sae.policies:
+            raise ValueError("sae.mix: it names the writers; remove sae.policies")
+        if not self.sae.datasets or any(self.datasets[name].evaluate for name in self.sae.datasets):
+            raise ValueError("sae.mix: needs `sae.datasets`, each with `evaluate: false`")
+        for name in self.sae.mix:
+            policy = self.policies[name]
+            if not policy.is_callable or policy.traces.keys() & self.sae.datasets:
+                raise ValueError(f"sae.mix: {name!r} has recorded traces; use sae.policies")
         return self
 
     @model_validator(mode="after")
@@ -261,6 +288,12 @@ class Study(Settings):
                         f"policies.{name}.sampling.temperature: at 0 all candidates of a search "
                         "are the same; raise it or drop search"
                     )
+        named = self.steering.policies if self.steering else None
+        for name in sorted(set(named or []) - set(self.steered_policies)):
+            raise ValueError(
+                f"steering.policies: {name!r} has no direction; it needs weights, and "
+                "`kind: reasoning` or `direction_from`"
+            )
         if self.steering and self.steering.positions != "all" and self.runtime.engine == "vllm":
             raise ValueError(
                 "steering.positions: vLLM steers at all positions only; set runtime.engine to auto"

@@ -1,11 +1,12 @@
 """Finding a checkpoint's files, without importing torch."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from steplens.config.base import Layers
 from steplens.config.models import Checkpoint, Policy, Prm
+from steplens.config.reflection import Depths
 from steplens.config.specs import pretrained
 from steplens.errors import InputError
 
@@ -98,8 +99,15 @@ def layer_count(entry: Policy | Prm) -> int:
     return int(count)
 
 
-def layers_of(entry: Policy | Prm, layers: Layers) -> list[int]:
-    return list(range(layer_count(entry))) if layers == "all" else sorted(layers)
+def layers_of(entry: Policy | Prm, layers: Depths | Sequence[int]) -> list[int]:
+    """A float is a share of the depth."""
+
+    def at_depth(share: float) -> int:
+        return min(round(share * layer_count(entry)), layer_count(entry) - 1)
+
+    if layers == "all":
+        return list(range(layer_count(entry)))
+    return sorted({each if isinstance(each, int) else at_depth(each) for each in layers})
 
 
 def _config_file(checkpoint: Checkpoint) -> Path:

@@ -81,7 +81,7 @@ def own_gpus(count: int, runtime: Runtime) -> Iterator[None]:
     if 0 < len(gpus) < count:
         raise InputError(
             f"this job needs {count} GPUs but sees {len(gpus)} with runtime.device "
-            f"{runtime.device}; lower runtime.gpus or turn off runtime.prm_gpu"
+            f"{runtime.device}; lower runtime.gpus or the policy's own, or turn off runtime.prm_gpu"
         )
     if not gpus:
         yield

@@ -1,13 +1,15 @@
 """What the stages that generate have in common: which samples they take on, and the policy."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from steplens.config.models import CallablePolicySpec, PolicySpec, PrmSpec, Sampling, ServedSpec
 from steplens.config.reflection import Positions
-from steplens.core.records import Split
+from steplens.core.records import Problem, Split, Trace
 from steplens.core.storage import read_problems
 from steplens.models.engines.policy import SampleRequest, TracePolicy
 from steplens.models.hub import pin
@@ -30,14 +32,45 @@ class Selection:
     splits: tuple[Split, ...] = ()
     shard: int = 0
     shards: int = 1
+    tokens: int | None = None
+    """Stop at this many. Every problem then gets its first sample before any gets a second."""
 
 
-def requested_samples(selection: Selection) -> list[SampleRequest]:
+def selected_problems(selection: Selection) -> list[Problem]:
     problems = read_problems(selection.problems)
     groups = [[p for p in problems if p.split == split] for split in selection.splits] or [problems]
     chosen = [problem for group in groups for problem in group[: selection.limit]]
-    own = chosen[selection.shard :: selection.shards]
-    return [(problem, sample) for problem in own for sample in range(selection.samples)]
+    return chosen[selection.shard :: selection.shards]
+
+
+def requested_samples(selection: Selection) -> list[SampleRequest]:
+    problems = selected_problems(selection)
+    return [(problem, sample) for problem in problems for sample in range(selection.samples)]
+
+
+def within_budget(
+    sample_requests: Iterator[SampleRequest],
+    sample: Callable[[Sequence[SampleRequest]], Iterable[Trace]],
+    tokens: int,
+    max_tokens: int,
+) -> Iterator[Trace]:
+    """Yield the traces of the first requests that reach `tokens` together.
+
+    They are sampled in rounds, each sized by the mean length so far, so that few are left over.
+    """
+    traces = written = 0
+    count = math.ceil(tokens / max_tokens)
+    while batch := list(islice(sample_requests, count)):
+        for trace in sample(batch):
+            yield trace
+            traces, written = (
+                traces + 1,
+                written + max(1, trace.spent_tokens or len(trace.text) // 4),
+            )
+            if written >= tokens:
+                return
+        # The mean of a few traces may be far too low.
+        count = min(math.ceil((tokens - written) * traces / written), 8 * traces)
 
 
 def open_policy(

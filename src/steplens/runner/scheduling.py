@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Self
 
 from steplens.config.models import Policy, Prm
 from steplens.config.runtime import Runtime
-from steplens.config.specs import parameter_count
+from steplens.config.specs import parameter_count, runtime_of, widest_runtime
 from steplens.config.study import Study
 from steplens.errors import InputError
 from steplens.runner.calls import parameters_of
@@ -80,7 +80,7 @@ def request(
     `together` jobs of a model are submitted as one and take turns, so they share the time limit.
     """
     facts, arguments = facts_of(node.call.stage), node.call.arguments
-    gpus = gpus_needed(facts, arguments, study.runtime)
+    gpus = gpus_needed(facts, arguments, runtime_of(study, node.wildcards.get("policy")))
     minutes, memory = facts.minutes or _CPU_MINUTES, facts.memory_mb or _CPU_MEMORY_MB
     limit = site.max_runtime
     if runs_model(facts, arguments):
@@ -163,7 +163,7 @@ def may_use_vllm(runtime: Runtime) -> bool:
 
 def jobs_per_gpu(study: Study) -> int:
     """vLLM measures the free memory as it starts, which another job would upset."""
-    runtime = study.runtime
+    runtime = widest_runtime(study)
     if may_use_vllm(runtime) or runtime.gpus > 1 or runtime.prm_gpu:
         return 1
     are_small = all(0 < (size or 0) <= _SMALL_PARAMETERS for size in model_sizes(study))

@@ -72,7 +72,8 @@ def cached_traces(
     missing = [
         (key, draw) for key, draw in zip(keys, sample_requests, strict=True) if key not in places
     ]
-    reused = job.provenance["reused_traces"] = len(sample_requests) - len(missing)
+    reused = len(sample_requests) - len(missing)
+    job.provenance["reused_traces"] = job.provenance.get("reused_traces", 0) + reused
     if reused:
         _log.info(
             "%d of %d traces were drawn before, and are in %s", reused, len(sample_requests), folder

@@ -20,6 +20,8 @@ from snakemake.logging import logger as _log
 
 from steplens.config.load import load_study
 from steplens.config.packaged import default_study, workflow_folder
+from steplens.config.runtime import Runtime
+from steplens.config.specs import runtime_of, widest_runtime
 from steplens.config.study import Study, suggest
 from steplens.errors import InputError
 from steplens.runner.call_files import CallFile
@@ -81,7 +83,7 @@ class Jobs:
         self._workflow, self._study = workflow, study
         self.graph = Graph(rules, constraints, root(study), data_dir(study))
         self._site = Site.of(workflow.resource_settings.default_resources or {})
-        self._runtime = study.runtime.model_copy(update={"jobs_per_gpu": jobs_per_gpu(study)})
+        self._jobs_per_gpu = jobs_per_gpu(study)
         self._uses_vllm = may_use_vllm(study.runtime)
         self._depths: dict[Node, int] = {}
         self._files = files_state()
@@ -92,7 +94,7 @@ class Jobs:
         self.tables: Collection[str] = ()
         """The names of the study's tables, to which all its jobs lead. The Snakefile sets them."""
         # Not `gpu` itself: a login node's GPUs must not limit how many jobs are submitted.
-        self._local_gpus = len(shared_gpus(study.runtime)) * jobs_per_gpu(study)
+        self._local_gpus = len(shared_gpus(widest_runtime(study))) * self._jobs_per_gpu
         if self._local_gpus:
             workflow.register_resource("local_gpu", self._local_gpus)
         # Not in the command, whose text Snakemake compares between runs.
@@ -121,7 +123,7 @@ class Jobs:
 
     def threads(self, wildcards: Any, input: Any) -> int:
         is_model = facts_of(self._node_of(wildcards, input).call.stage).gpu
-        return self._runtime.threads if is_model else 1
+        return self._study.runtime.threads if is_model else 1
 
     def priority(self, wildcards: Any, input: Any) -> int:
         """It brings the jobs of one model together."""
@@ -284,6 +286,10 @@ class Jobs:
         groups = self._workflow.group_settings
         return int(groups.group_components.get(groups.overwrite_groups.get(rule), 1))
 
+    def _runtime(self, node: Node) -> Runtime:
+        runtime = runtime_of(self._study, node.wildcards.get("policy"))
+        return runtime.model_copy(update={"jobs_per_gpu": self._jobs_per_gpu})
+
     def _runs_model(self, node: Node) -> bool:
         is_member = not isinstance(self.graph.stages[node.rule], str)
         return not is_member and runs_model(facts_of(node.call.stage), node.call.arguments)
@@ -303,7 +309,7 @@ class Jobs:
 
     def _worker(self, node: Node) -> str | None:
         """A worker keeps its GPUs, so it serves only jobs that need as many of the same."""
-        runtime, is_model = self._runtime, self._runs_model(node)
+        runtime, is_model = self._runtime(node), self._runs_model(node)
         if not (runtime.share_models if is_model else runtime.preload):
             return None
         count = gpus_needed(facts_of(node.call.stage), node.call.arguments, runtime)
@@ -321,7 +327,7 @@ class Jobs:
             group=group,
             code=version_of(node.call.stage),
             files=self._files,
-            runtime=self._runtime,
+            runtime=self._runtime(node),
             data_dir=data_dir(self._study),
             worker=self._worker(node),
             models=[each.name for each in self._loads(node)] if self._runs_model(node) else None,

@@ -21,7 +21,7 @@ from steplens.config.assumptions import Assumptions
 from steplens.config.data import Source
 from steplens.config.models import Checkpoint, Policy, Prm, ServedSpec, Style
 from steplens.config.reflection import REFLECTION_WORDS, Reflection
-from steplens.config.specs import callable_policy_spec, policy_spec, pretrained
+from steplens.config.specs import callable_policy_spec, policy_spec, pretrained, widest_runtime
 from steplens.config.study import Study
 from steplens.core.problems import select_problems
 from steplens.core.records import Problem
@@ -166,7 +166,7 @@ def check_machine(study: Study) -> Iterator[Finding]:
 
 
 def _count_gpus(study: Study) -> Iterator[Finding]:
-    runtime = study.runtime
+    runtime = widest_runtime(study)
     if runtime.device in ("auto", "cuda"):
         count = len(shared_gpus(runtime))
         needed = runtime.gpus + bool(runtime.prm_gpu and study.search)

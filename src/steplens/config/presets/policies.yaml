@@ -8,6 +8,7 @@ qwen3-8b:
   layers: 36
   width: 4096
   parameters: 8_200_000_000
+  cache_bytes: 147_456
   context: 40960
   prompt: {bos: false, options: {enable_thinking: true}}
   sampling: {temperature: 0.6, top_p: 0.95, top_k: 20}
@@ -18,6 +19,7 @@ qwq-32b:
   layers: 64
   width: 5120
   parameters: 32_800_000_000
+  cache_bytes: 262_144
   context: 40960 # More needs YaRN.
   prompt: {bos: false}
   sampling: {temperature: 0.6, top_p: 0.95, top_k: 40}
@@ -29,6 +31,7 @@ r1-distill-llama-8b:
   layers: 32
   width: 4096
   parameters: 8_000_000_000
+  cache_bytes: 131_072
   context: 131072
   prompt: {bos: true}
   sampling: {temperature: 0.6, top_p: 0.95}
@@ -39,6 +42,7 @@ r1-distill-qwen-1.5b:
   layers: 28
   width: 1536
   parameters: 1_800_000_000
+  cache_bytes: 28_672
   context: 131072
   prompt: {bos: true}
   sampling: {temperature: 0.6, top_p: 0.95}
@@ -49,6 +53,7 @@ r1-distill-qwen-7b:
   layers: 28
   width: 3584
   parameters: 7_600_000_000
+  cache_bytes: 57_344
   context: 131072
   prompt: {bos: true}
   sampling: {temperature: 0.6, top_p: 0.95}
@@ -59,6 +64,7 @@ r1-distill-qwen-14b:
   layers: 48
   width: 5120
   parameters: 14_800_000_000
+  cache_bytes: 196_608
   context: 131072
   prompt: {bos: true}
   sampling: {temperature: 0.6, top_p: 0.95}
@@ -69,6 +75,7 @@ gpt-oss-20b:
   layers: 24
   width: 2880
   parameters: 20_900_000_000
+  cache_bytes: 24_576 # Half of its layers keep only 128 tokens.
   context: 131072
   prompt: {bos: false, options: {reasoning_effort: medium}}
   style: {thinking: channels}
@@ -80,6 +87,7 @@ qwen2.5-math-1.5b-instruct:
   layers: 28
   width: 1536
   parameters: 1_500_000_000
+  cache_bytes: 28_672
   context: 4096
   prompt:
     system: 'Please reason step by step, and put your final answer within \boxed{}.'
@@ -93,6 +101,7 @@ qwen2.5-math-7b-instruct:
   layers: 28
   width: 3584
   parameters: 7_600_000_000
+  cache_bytes: 57_344
   context: 4096
   prompt:
     system: 'Please reason step by step, and put your final answer within \boxed{}.'
@@ -107,6 +116,7 @@ numinamath-7b-cot:
   layers: 30
   width: 4096
   parameters: 6_900_000_000
+  cache_bytes: 491_520
   context: 4096
   prompt: {user: "{problem}", bos: true} # Its template leaves BOS to the tokenizer.
   sampling: {temperature: 0.7}
@@ -117,6 +127,7 @@ mathstral-7b:
   layers: 32
   width: 4096
   parameters: 7_200_000_000
+  cache_bytes: 131_072
   context: 32768
   prompt: {bos: true}
   sampling: {temperature: 0.7}
@@ -127,6 +138,7 @@ deepseek-math-7b-rl:
   layers: 30
   width: 4096
   parameters: 6_900_000_000
+  cache_bytes: 491_520
   context: 4096
   prompt: {bos: true}
   sampling: {temperature: 0.7}
@@ -137,5 +149,6 @@ smollm2-135m-instruct:
   layers: 30
   width: 576
   parameters: 135_000_000
+  cache_bytes: 23_040
   context: 8192
   sampling: {temperature: 0.7, top_p: 0.9}
