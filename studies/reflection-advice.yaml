@@ -39,4 +39,4 @@ steering:
   control_betas: [0.2]
   budgets: [512, 2048]
   margin: 0.02
-  samples: 4 # on about 1,270 test problems; seven methods share the 5% of error
+  samples: 5 # on about 1,270 test problems; seven methods share the 5% of error

@@ -71,7 +71,7 @@ steering:
   trial_problems: 48
   methods: [direction, random, unembedding, budget, early_exit]
   control_betas: [0.2]
-  # About 400 test problems, sampled twice, can show that a setting costs under 5 points. A margin of
-  # 2 points takes six times the answers, as in reflection-advice.yaml.
+  # Three samples of about 400 test problems can show that a setting costs under 5 points. A margin
+  # of 2 points takes five times the answers, as in reflection-advice.yaml.
   margin: 0.05
-  samples: 2
+  samples: 3

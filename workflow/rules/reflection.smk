@@ -358,12 +358,11 @@ use rule _job as steer_advice with:
         seed=seed_for("steer_summary", "policy"),
 
 
-ADVISED_SETS = STEERED_SETS if STEERING.advice else []
-each_steered = [{"policy": policy} for policy in dict(ADVISED_SETS)]
+each_steered = [{"policy": policy} for policy in dict(STEERED_SETS) if STEERING.advice]
 table("advice", rules.steer_advice.output.advice, each_steered)
 table("frontier", rules.steer_advice.output.frontier, each_steered)
 table("steering", rules.steer_summary.output.summary, each_set(STEERED_SETS))
-table("recommendations", rules.steer_summary.output.recommendation, each_set(ADVISED_SETS))
+table("recommendations", rules.steer_summary.output.recommendation, each_set(STEERED_SETS))
 table(
     "steering_layers",
     CHOSEN_LAYER,

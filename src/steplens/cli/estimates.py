@@ -9,19 +9,19 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from steplens.api.checks import needs_gold
+from steplens.cli.amounts import hours, tokens
 from steplens.cli.options import StudyOptions
 from steplens.config.assumptions import Assumptions
 from steplens.config.data import Dataset, Source
 from steplens.config.load import read_yaml
 from steplens.config.models import Policy, Prm
 from steplens.config.packaged import workflow_folder
-from steplens.config.specs import parameter_count, policy_spec, pretrained, prm_spec, runtime_of
+from steplens.config.specs import parameter_count, policy_spec, pretrained, prm_spec
 from steplens.config.study import Study
 from steplens.core.sources import local_file
 from steplens.core.stats.intervals import problems_needed, samples_needed
@@ -36,13 +36,10 @@ from steplens.models.model_cache import SPARE_BYTES
 from steplens.reflection.recommendation import error_rate
 from steplens.runner import paths
 from steplens.runner.call_files import CallFile
-from steplens.runner.costs import Cost, Estimator, PlannedJob, Shape
-from steplens.runner.gpus import gpus_needed
+from steplens.runner.costs import HALF_BYTES, Cost, PlannedJob, Shape
 from steplens.runner.paths import LIST_CALLS
 from steplens.runner.scheduling import Load, loads_of, may_use_vllm, model_sizes
-from steplens.runner.stage import facts_of
 
-_SMALL_FILE_BYTES = 50_000
 _HUB_ROWS = {
     ("HuggingFaceH4/MATH-500", None, "test"): 500,
     ("math-ai/minervamath", None, "test"): 272,
@@ -78,35 +75,27 @@ def list_jobs(options: StudyOptions) -> list[PlannedJob]:
         return [file.planned for file in files]
 
 
-def costs_by_rule(
-    study: Study, jobs: Sequence[PlannedJob], assumed: Assumptions
-) -> dict[str, Cost]:
-    estimator = Estimator(
-        study, jobs, assumed, model_shapes(study), problem_counts(study), trace_counts(study)
-    )
-    costs: dict[str, Cost] = {}
-    for job in jobs:
-        cost = estimator.cost(job) + Cost(jobs=1, disk=_SMALL_FILE_BYTES)
-        runtime = runtime_of(study, job.wildcards.get("policy"))
-        gpus = gpus_needed(facts_of(job.stage), job.arguments, runtime)
-        # Sharding a policy is taken to be free, but a PRM's own card idles while the policy writes.
-        working = min(gpus, runtime.gpus) or 1
-        hours = cost.gpu_hours / working + assumed.startup_minutes / 60
-        costs[job.rule] = costs.get(job.rule, Cost()) + replace(cost, gpu_hours=hours * gpus)
-    return costs
-
-
 def _shape(entry: Policy | Prm) -> Shape:
     scratch = entry.train.scratch if entry.train else None
     layers, width = layer_count(entry), scratch.width if scratch else entry.width
-    parameters = parameter_count(entry)
+    parameters, cache_bytes = parameter_count(entry), entry.cache_bytes
+    window = entry.context or (scratch and scratch.context)
+    # Eight heads of keys and values are the most common.
+    cached_width = min(width or 0, 1024)
     if not (width and parameters):
         checkpoint = pretrained(entry)
         assert checkpoint is not None
         config = read_config(checkpoint)
         width = width or int(config.get("hidden_size", 0))
         parameters = parameters or width * (12 * width * layers + config.get("vocab_size", 0))
-    return Shape(parameters, layers, width)
+        heads = config.get("num_attention_heads") or 1
+        head_width = config.get("head_dim") or width // heads
+        cached_width = (config.get("num_key_value_heads") or heads) * head_width
+        window = window or config.get("max_position_embeddings")
+    shape = Shape(parameters, layers, width, cache_bytes or 2 * layers * cached_width * HALF_BYTES)
+    if window and isinstance(entry, Prm) and entry.overflow == "window" and not entry.per_response:
+        return shape._replace(window=window, stride=entry.stride)
+    return shape
 
 
 def model_shapes(study: Study) -> dict[str, Shape]:
@@ -205,9 +194,19 @@ def _count(study: Study, jobs: Sequence[PlannedJob]) -> int:
     return count
 
 
+def price(cost: Cost, times: float = 1) -> str:
+    spent = f" and {hours(times * cost.gpu_hours)} GPU-hours" if cost.gpu_hours else ""
+    return f"about {tokens(times * cost.written)} tokens{spent}"
+
+
 def sweep_warnings(
-    study: Study, jobs: Sequence[PlannedJob], counts: Mapping[str, int | None], assumed: Assumptions
+    study: Study,
+    jobs: Sequence[PlannedJob],
+    counts: Mapping[str, int | None],
+    assumed: Assumptions,
+    cost: Callable[[PlannedJob], Cost] | None = None,
 ) -> Iterator[str]:
+    """Yield a warning for each sweep that is too small to conclude. `cost` prices the remedy."""
     if not (steering := study.steering) or not steering.advice:
         return
     alpha = error_rate(study.statistics, len(steering.methods))
@@ -224,6 +223,10 @@ def sweep_warnings(
         if problems < needed:
             samples = samples_needed(0, assumed.changed_answers, problems, steering.margin, alpha)
             other = f", or these with steering.samples: {samples}" if samples else ""
+            if samples and cost:
+                runs = (j for j in jobs if j.rule == "steer" and j.wildcards["policy"] in names)
+                sweep = sum(map(cost, runs), Cost())
+                other += f", which adds {price(sweep, samples / steering.samples - 1)}"
             yield (
                 f"Warning: steering {', '.join(names)} has about {problems:,} test problems, so "
                 f"even a harmless setting may not be recommended. A margin of {steering.margin:g} "

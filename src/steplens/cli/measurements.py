@@ -49,9 +49,12 @@ class Measurements:
             [["stage", "jobs", "time", "tokens/s", "memory", "GPU memory"], *self._rates()],
         ]
         lines = [line for rows in tables if rows[1:] for line in (*table_lines(rows), "")]
-        devices = sorted({job.gpu for job in self.jobs if job.gpu}) or ["the CPU"]
-        where = f" Its jobs ran on {', '.join(devices)}." if self.jobs else ""
-        return [*lines, f"{self.folder} takes {size(self.disk)}.{where}"]
+        return [*lines, f"{self.folder} takes {size(self.disk)}. Timed on: {self.devices}."]
+
+    @property
+    def devices(self) -> str:
+        gpus = ", ".join(sorted({job.gpu for job in self.jobs if job.gpu}))
+        return gpus or ("the CPU" if self.jobs else "nothing yet")
 
     def _rates(self) -> Iterator[list[str]]:
         """Jobs that sample are told apart by policy, and those without a model are joined."""

@@ -1,13 +1,18 @@
 """`steplens plan`: what a study will cost, before anything is spent."""
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from steplens.cli.amounts import hours, size, table_lines, tokens
+from steplens.cli.amounts import duration, hours, size, table_lines, tokens
 from steplens.cli.options import ConfigFiles, Files, Overrides, StudyOptions
 from steplens.config.assumptions import Assumptions, MeasuredRates
+
+if TYPE_CHECKING:
+    from steplens.cli.forecast import Forecast
+    from steplens.runner.costs import PlannedJob
 
 _Assume = Annotated[
     list[str] | None,
@@ -31,55 +36,94 @@ def plan(
     from steplens.api.checks import check_study
     from steplens.cli.estimates import (
         cluster_loads,
-        costs_by_rule,
         hub_models,
         list_jobs,
         local_loads,
-        problem_counts,
         sweep_warnings,
     )
-    from steplens.runner.costs import Cost
+    from steplens.cli.forecast import Forecast
 
-    measured = MeasuredRates.read(rates) if rates else None
-    assumed = Assumptions.parse(assume or [], measured)
+    benchmarked = MeasuredRates.read(rates) if rates else None
+    stated = Assumptions.parse(assume or [], benchmarked)
     options = StudyOptions.of(study, configfile, config)
     loaded = options.load()
     check_study(loaded)
     jobs = list_jobs(options)
-    costs = costs_by_rule(loaded, jobs, assumed)
-    costs["total"] = sum(costs.values(), Cost())
+    forecast = Forecast.of(loaded, jobs, stated)
     print(f"Study {loaded.study}, from scratch. Jobs are counted; all else is an estimate.\n")
-    header = ["stage", "jobs", "tokens written", "tokens read", "disk", "GPU-hours"]
-    rows = [
-        [stage, str(c.jobs), tokens(c.written), tokens(c.read), size(c.disk), hours(c.gpu_hours)]
-        for stage, c in costs.items()
-    ]
-    print(*table_lines([header, *rows]), sep="\n")
+    print(*table_lines(_cost_rows(forecast, jobs)), sep="\n")
     print(
         f"\nModel loads: {local_loads(loaded, jobs)}\nThat is for one job at a time; jobs side by "
         f"side each need a copy. With the SLURM profile: {cluster_loads(loaded, jobs)}."
     )
     if models := hub_models(loaded):
         print(f"\nModels from the hub take about {size(sum(models.values()))} more, in its cache.")
-    counts = problem_counts(loaded)
-    sizes = (f"{name} {count or 'assumed'}" for name, count in counts.items())
+    sizes = (f"{name} {count or 'assumed'}" for name, count in forecast.problems.items())
     print(f"\nProblems: {', '.join(sizes)}.")
-    for warning in sweep_warnings(loaded, jobs, counts, assumed):
+    print("\nMean tokens of a trace:", *table_lines(_length_rows(forecast, jobs)), sep="\n")
+    sweeps = sweep_warnings(loaded, jobs, forecast.problems, forecast.assumed, forecast.cost)
+    for warning in (*sweeps, *forecast.advice(jobs)):
         print(f"\n{warning}")
-    _print_assumptions(assumed, measured)
+    _print_assumptions(forecast, benchmarked)
 
 
-def _print_assumptions(assumed: Assumptions, measured: MeasuredRates | None) -> None:
-    rates = dict(measured.rates.items()) if measured else {}
+def _cost_rows(forecast: "Forecast", jobs: "Sequence[PlannedJob]") -> list[list[str]]:
+    """Where something has run, a column says whether each stage's time rests on a measurement."""
+    from steplens.runner.costs import Cost
+
+    costs = forecast.by_rule(jobs)
+    timed = {name: cost for name, cost in costs.items() if cost.gpu_hours}
+    timed = timed or (dict(costs) if forecast.is_on_cpu else {})
+    costs["total"], timed["total"] = (sum(each.values(), Cost()) for each in (costs, timed))
+
+    def basis(stage: str) -> str:
+        if stage not in timed or not timed[stage].measured:
+            return "assumed" if stage in timed else "-"
+        return "measured" if timed[stage].measured == timed[stage].jobs else "partly measured"
+
+    columns: dict[str, Callable[[str, Cost], str]] = {
+        "stage": lambda stage, _: stage,
+        "jobs": lambda _, cost: str(cost.jobs),
+        "tokens written": lambda _, cost: tokens(cost.written),
+        "tokens read": lambda _, cost: tokens(cost.read),
+        "disk": lambda _, cost: size(cost.disk),
+        "GPU-hours": lambda _, cost: hours(cost.gpu_hours),
+    }
+    if forecast.runs:
+        columns["rate"] = lambda stage, _: basis(stage)
+    if forecast.is_on_cpu:
+        columns["CPU time, as measured"] = lambda _, cost: duration(cost.cpu_hours * 3600)
+    return [[*columns], *([cell(*row) for cell in columns.values()] for row in costs.items())]
+
+
+def _length_rows(forecast: "Forecast", jobs: "Sequence[PlannedJob]") -> list[list[str]]:
+    rows = {}
+    for job in jobs:
+        if job.rule in ("generate", "import_traces") and (cost := forecast.cost(job)).traces:
+            policy, dataset = job.wildcards["policy"], job.wildcards["dataset"]
+            measured = forecast.lengths.get((policy, dataset))
+            basis = f"measured on {measured.traces:,} traces" if measured else "assumed"
+            rows[f"  {policy} on {dataset}"] = f"{cost.trace_tokens / cost.traces:,.0f}", basis
+    return [[name, *rows[name]] for name in sorted(rows)] or [["  none"]]
+
+
+def _print_assumptions(forecast: "Forecast", benchmarked: MeasuredRates | None) -> None:
+    assumed, rates = forecast.assumed, dict(benchmarked.rates.items()) if benchmarked else {}
     taken = [name for name, value in rates.items() if getattr(assumed, name) == value]
-    but = " unless marked" if taken else ""
     print(
-        f"\nAssumptions, for an A100 and not measured{but}. Replace one with --assume NAME=NUMBER."
+        "\nAssumptions for an A100, where nothing above is measured. "
+        "Replace one with --assume NAME=NUMBER."
     )
     for name, field in Assumptions.model_fields.items():
-        mark = " (measured)" if name in taken else ""
+        mark = " (measured)" if name in taken or name in forecast.measured else ""
         print(f"  {f'{name}={getattr(assumed, name):g}':<24}{field.description}{mark}")
-    if measured and taken:
-        print(f"Measured on: {measured.device}, with the transformers engine and random weights.")
-        if measured.shrunk:
+    if benchmarked and taken:
+        print(
+            f"Measured on: {benchmarked.device}, with the transformers engine and random weights."
+        )
+        if benchmarked.shrunk:
             print("The models were shrunk, so these rates say little about real ones.")
+    for run in forecast.runs:
+        print(f"Measurements are read from {run.folder}. Timed on: {run.devices}.")
+    if not forecast.runs:
+        print("`steplens run STUDY --pilot` measures lengths and rates, which this then uses.")

@@ -31,30 +31,36 @@ class MeasuredRates(Settings):
 
 
 class Assumptions(Settings):
-    """Round figures for an A100 with vLLM, none of them measured."""
+    """Round figures for an A100 with vLLM. A run's measurements take their place."""
 
-    reasoning_tokens: PositiveFloat = 4000
+    reasoning_tokens: PositiveFloat = 8000
     """mean length of a reasoning policy's trace, where no cap is lower"""
+    easy_tokens: PositiveFloat = 1500
+    """the same on GSM8K and MBPP, if it is lower"""
     standard_tokens: PositiveFloat = 600
-    """the same for a standard policy"""
+    """mean length of a standard policy's trace"""
+    length_spread: NonNegativeFloat = 1
+    """standard deviation of those lengths, over their mean"""
     prompt_tokens: PositiveFloat = 120
     """mean length of a prompt"""
     step_tokens: PositiveFloat = 50
     """mean length of a step"""
-    attempt_tokens: PositiveFloat = 500
+    attempt_tokens: PositiveFloat = 150
     """tokens from one reflection to the next"""
     problems: PositiveFloat = 1000
     """size of a corpus, or of a dataset that is neither on this machine nor known"""
     changed_answers: Fraction = 0.1
     """share of answers that go from right to wrong, or back, when a harmless method is on"""
-    write_rate: PositiveFloat = 2500
-    """tokens a second that one GPU writes with 7B parameters, over a whole batch"""
+    write_rate: PositiveFloat = 10_000
+    """most tokens a second that one GPU writes with 7B parameters, as with short traces"""
+    bandwidth: PositiveFloat = 1600
+    """gigabytes a second at which one GPU reads weights and the key-value cache"""
     search_slowdown: PositiveFloat = 2
     """how much slower tokens are written step by step"""
     teraflops: PositiveFloat = 150
     """what one GPU sustains when a model reads or trains"""
     gpu_gigabytes: PositiveFloat = 85
-    """memory of one GPU, which bounds how many SAEs share a pass of the PRM"""
+    """memory of one GPU, which bounds its batches, and the SAEs that share a pass"""
     startup_minutes: NonNegativeFloat = 3
     """for a job to load its models"""
 

@@ -198,7 +198,7 @@ class Steering(Settings):
     problems: PositiveInt | None = None
     """Steer only on this many test problems of each dataset, and as many validation problems."""
     advice: bool = True
-    """Recommend a setting. That takes far more test problems than the sweep's curves do."""
+    """Advise a setting, in the report and `advice.csv`. It takes many test problems."""
     margin: Fraction = 0.02
     """The accuracy that a recommended setting is shown not to cost."""
     samples: PositiveInt = 1

@@ -15,6 +15,7 @@ from steplens.errors import InputError
 from steplens.runner.calls import Call, parameters_of, walk
 from steplens.runner.paths import RESULTS
 from steplens.runner.records import record_file
+from steplens.runner.usage import PlannedJob
 
 _WILDCARD = re.compile(r"\{(\w+)\}")
 # `caption` is for Snakemake's report.
@@ -34,6 +35,12 @@ class Node:
     @property
     def record_file(self) -> Path:
         return record_file(self.call.root, self.outputs[0])
+
+    @property
+    def planned(self) -> PlannedJob:
+        call = self.call
+        files = call.inputs, self.outputs
+        return PlannedJob(call.stage, call.arguments, *files, self.rule, self.wildcards)
 
 
 class _Wildcards(dict[str, str]):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,7 +13,7 @@ from steplens.core.records import Problem, Split, Trace
 from steplens.core.storage import read_problems
 from steplens.models.engines.policy import SampleRequest, TracePolicy
 from steplens.models.hub import pin
-from steplens.runner.costs import CANDIDATE_BYTES, TOKEN_BYTES, Cost, Estimator, PlannedJob
+from steplens.runner.costs import CANDIDATE_BYTES, TOKEN_BYTES, Cost, Estimator, PlannedJob, Text
 from steplens.runner.job import Job
 
 if TYPE_CHECKING:
@@ -63,10 +63,9 @@ def within_budget(
     while batch := list(islice(sample_requests, count)):
         for trace in sample(batch):
             yield trace
-            traces, written = (
-                traces + 1,
-                written + max(1, trace.spent_tokens or len(trace.text) // 4),
-            )
+            traces += 1
+            # A server may not count its tokens.
+            written += trace.spent_tokens or len(trace.text) // 4 + 1
             if written >= tokens:
                 return
         # The mean of a few traces may be far too low.
@@ -131,22 +130,35 @@ def open_sampler(
 
 def sampling_cost(plan: Estimator, job: PlannedJob) -> Cost:
     """Of sampling, steering or a search."""
-    arguments, assumed = job.arguments, plan.assumed
+    arguments, kept = job.arguments, _sampled_text(plan, job)
+    proposals = arguments.get("candidates", 1) * arguments.get("beam", 1)
+    written = kept._replace(traces=kept.traces * proposals, tokens=kept.tokens * proposals)
+    prm = plan.shape(job, "prm") if arguments.get("prm") else None
+    cost = plan.writing(
+        job, written, prm.parameters if prm and not plan.study.runtime.prm_gpu else 0
+    )
+    if "candidates" in arguments:
+        cost = replace(cost, gpu_hours=cost.gpu_hours * plan.assumed.search_slowdown)
+    if prm:
+        cost += plan.reading(kept, prm) + plan.passes(written.tokens - kept.tokens, prm.parameters)
+    # Once as they are sampled, and once in the output.
+    disk = 2 * (kept.tokens * TOKEN_BYTES + (written.tokens - kept.tokens) * CANDIDATE_BYTES)
+    return cost + Cost(disk=disk, traces=kept.traces, trace_tokens=kept.tokens)
+
+
+def _sampled_text(plan: Estimator, job: PlannedJob) -> Text:
+    arguments = job.arguments
     selection, policy = arguments["selection"], arguments["policy"]
+    # After a budget's thinking comes an answer.
+    budget = arguments.get("budget") and arguments["budget"] + plan.assumed.standard_tokens
+    cap = min(filter(None, [arguments["max_tokens"], policy.get("context"), budget]))
+    if job.outputs[0] in plan.written:
+        return Text.of(plan.written[job.outputs[0]], cap)
     shares = plan.study.splits.model_dump()
     shares["test"] = 1 - sum(shares.values())
     sizes = [plan.problems(job) * shares[split] for split in selection["splits"]]
     problems = sum(min(n, selection.get("limit") or n) for n in sizes or [plan.problems(job)])
+    sample = plan.traces(job, policy["style"]).head(None, cap)
     traces = problems * selection["samples"] / selection["shards"]
-    # After a budget's thinking comes an answer.
-    budget = arguments.get("budget") and arguments["budget"] + assumed.standard_tokens
-    caps = filter(None, [arguments["max_tokens"], policy.get("context"), budget])
-    kept = traces * min([plan.trace_length(policy["style"]), *caps])
-    written = kept * arguments.get("candidates", 1) * arguments.get("beam", 1)
-    slowdown = assumed.search_slowdown if "candidates" in arguments else 1
-    cost = plan.writing(written, plan.shape(job, "policy"), slowdown)
-    if arguments.get("prm"):
-        cost += plan.passes(written, plan.shape(job, "prm").parameters)
-    # Once as they are drawn, and once in the output.
-    disk = 2 * (kept * TOKEN_BYTES + (written - kept) * CANDIDATE_BYTES)
-    return cost + Cost(disk=disk, traces=traces, trace_tokens=kept)
+    traces = min(traces, (selection.get("tokens") or math.inf) / sample.mean)
+    return sample._replace(traces=traces, tokens=traces * sample.mean)

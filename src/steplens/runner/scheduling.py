@@ -7,7 +7,7 @@ import json
 import os
 import shlex
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from importlib.util import find_spec
 from pathlib import Path
@@ -73,11 +73,17 @@ class Site:
 
 
 def request(
-    study: Study, site: Site, node: Node, attempt: int, together: int = 1
+    study: Study,
+    site: Site,
+    node: Node,
+    attempt: int,
+    together: int = 1,
+    planned: Callable[[int], int] | None = None,
 ) -> dict[str, int | str | None]:
     """Each retry gets half as much memory again and as much time again.
 
     `together` jobs of a model are submitted as one and take turns, so they share the time limit.
+    `planned` turns the default minutes of a job with GPUs into those that its plan allows.
     """
     facts, arguments = facts_of(node.call.stage), node.call.arguments
     gpus = gpus_needed(facts, arguments, runtime_of(study, node.wildcards.get("policy")))
@@ -88,6 +94,7 @@ def request(
         # Loading holds two bytes a parameter and a copy of one shard; the CPU computes in float32.
         weights = _parameters(study, node) * (3 if gpus else 5) // 10**6
         minutes = facts.minutes or _GPU_MINUTES
+        minutes = planned(minutes) if planned and gpus else minutes
         memory = (facts.memory_mb or _GPU_MEMORY_MB) + weights
     return {
         **site.gpu_request(gpus),

@@ -11,7 +11,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +51,7 @@ from steplens.runner.scheduling import (
     split_evenly,
 )
 from steplens.runner.stage import facts_of
+from steplens.runner.usage import PlannedJob
 from steplens.runner.versions import version_of
 
 _Function = Callable[..., Any]
@@ -93,6 +94,8 @@ class Jobs:
         self._is_reviewed = False
         self.tables: Collection[str] = ()
         """The names of the study's tables, to which all its jobs lead. The Snakefile sets them."""
+        self.time_limit: Callable[[PlannedJob, int], int] = lambda job, default: default
+        """The minutes that the plan gives a job. The Snakefile sets it."""
         # Not `gpu` itself: a login node's GPUs must not limit how many jobs are submitted.
         self._local_gpus = len(shared_gpus(widest_runtime(study))) * self._jobs_per_gpu
         if self._local_gpus:
@@ -275,11 +278,22 @@ class Jobs:
     def _resource(self, name: str) -> _Function:
         def value(wildcards: Any, input: Any, attempt: int) -> int | str | None:
             node = self._node_of(wildcards, input)
-            return request(self._study, self._site, node, attempt, self._group_size(node.rule))[
-                name
-            ]
+            together = self._group_size(node.rule)
+            planned = partial(self._minutes, node) if name == "runtime" else None
+            return request(self._study, self._site, node, attempt, together, planned)[name]
 
         return value
+
+    def _minutes(self, node: Node, default: int) -> int:
+        """Only a cluster holds a job to its time, and only the process that submits it asks."""
+        workflow = self._workflow
+        if not self._is_judging or (workflow.local_exec and not self._site.max_runtime):
+            return default
+        return self.time_limit(node.planned, default)
+
+    def maker(self, path: str) -> PlannedJob | None:
+        node = self._graph.producer(path)
+        return node.planned if node else None
 
     def _group_size(self, rule: str) -> int:
         """How many of a rule's jobs the profile submits together."""

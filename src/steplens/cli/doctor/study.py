@@ -15,7 +15,7 @@ from steplens.cli.amounts import size
 from steplens.cli.doctor.command import Finding, Status, untrained
 from steplens.cli.doctor.endpoints import check_served
 from steplens.cli.doctor.prms import check_prm
-from steplens.cli.estimates import costs_by_rule, hub_models, list_jobs
+from steplens.cli.estimates import hub_models, list_jobs
 from steplens.cli.options import StudyOptions
 from steplens.config.assumptions import Assumptions
 from steplens.config.data import Source

@@ -19,7 +19,7 @@ from steplens.runner.stage import Stage
 
 def _cost(plan: Estimator, job: PlannedJob) -> Cost:
     traces = plan.recorded.get(Path(job.outputs[0]).parent.parts[-2:], plan.problems(job))
-    tokens = traces * plan.trace_length(job.arguments["style"])
+    tokens = traces * plan.traces(job, job.arguments["style"]).mean
     return Cost(disk=tokens * TOKEN_BYTES, traces=traces, trace_tokens=tokens)
 
 

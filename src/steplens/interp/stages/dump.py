@@ -19,7 +19,11 @@ _CHUNK_STEPS = 1024
 def _cost(plan: Estimator, job: PlannedJob) -> Cost:
     prm = plan.shape(job, "prm")
     disk = job.arguments["steps"] * prm.layers * prm.width * FLOAT_BYTES
-    return plan.reading(plan.text(job), prm) + Cost(disk=disk)
+    reading = plan.reading(plan.text(job), prm)
+    # Only the windows of the sampled steps are read.
+    if (most := job.arguments["steps"] * prm.window) < reading.read:
+        reading = plan.passes(most, prm.parameters)
+    return reading + Cost(disk=disk)
 
 
 STAGE = Stage(id="probes.dump", version=1, gpu=True, cost=_cost)

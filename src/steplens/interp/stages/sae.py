@@ -24,18 +24,25 @@ if TYPE_CHECKING:
     from steplens.interp.sae.training import Training
 
 _SAMPLE_TOKENS = 16_384
+_MEMORY_MB = 48_000
+# A step that skips the zeros takes as long as this many passes of the encoder. A dense one takes 6.
+_ENCODER_PASSES = 2.5
 
 
 def _training_cost(plan: Estimator, job: PlannedJob) -> Cost:
     settings, prm = SaeFit(**job.arguments["settings"]), plan.shape(job, "prm")
     layers = sorted(map(int, Path(job.outputs[0]).name.split("_")), reverse=True)
-    parameters = 2 * prm.width * settings.latents * len(layers)
-    hours = plan.passes(settings.tokens, 3 * parameters).gpu_hours
-    cost = Cost(disk=parameters * FLOAT_BYTES, gpu_hours=hours)
+    encoders = prm.width * settings.latents * len(layers)
+    hours = plan.passes(settings.steps * settings.batch_size, _ENCODER_PASSES * encoders).gpu_hours
+    # Encoder and decoder, and until the job ends a checkpoint of them and of Adam's two moments.
+    cost = Cost(disk=4 * 2 * encoders * FLOAT_BYTES, gpu_hours=hours)
     memory = plan.assumed.gpu_gigabytes * 1e9 * plan.study.runtime.gpu_memory
-    fit = layers_that_fit(settings, prm.width, HALF_BYTES, memory - prm.parameters * HALF_BYTES)
-    for deepest in layers[::fit]:
-        cost += plan.passes(settings.tokens / settings.reuse, prm.up_to(deepest).parameters)
+    free, host = memory - prm.parameters * HALF_BYTES, _MEMORY_MB * 1e6 / 2
+    tokens, corpus = settings.tokens / settings.reuse, plan.text(job).tokens
+    if corpus <= settings.buffer * settings.batch_size:
+        tokens = min(tokens, corpus)
+    for deepest in layers[:: layers_that_fit(settings, prm.width, HALF_BYTES, free, host)]:
+        cost += plan.passes(tokens, prm.up_to(deepest).parameters)
     return cost
 
 
@@ -49,7 +56,7 @@ TRAIN_SAES = Stage(
     version=1,
     function="train_saes",
     gpu=True,
-    memory_mb=48_000,
+    memory_mb=_MEMORY_MB,
     minutes=48 * 60,
     cost=_training_cost,
 )

@@ -18,7 +18,7 @@ from steplens.errors import NotEstimable
 from steplens.grading.grader import Grader
 from steplens.models.hub import pin
 from steplens.reflection.vocabulary import tokens_of, word_tokens
-from steplens.runner.costs import Cost, Estimator, PlannedJob
+from steplens.runner.costs import Cost, Estimator, PlannedJob, Text
 from steplens.runner.job import Job
 from steplens.runner.stage import Stage
 
@@ -34,7 +34,8 @@ def _cost(plan: Estimator, job: PlannedJob) -> Cost:
     problems = plan.problems(job) * plan.study.splits.train
     starts = min(problems, settings.problems or problems) * settings.traces * settings.steps
     length = min(plan.assumed.standard_tokens, settings.max_tokens)
-    return plan.writing(starts * settings.samples * length, plan.shape(job, "policy"))
+    rollouts = starts * settings.samples
+    return plan.writing(job, Text(rollouts, rollouts * length, settings.max_tokens))
 
 
 STAGE = Stage(id="repairs.labels", version=1, gpu=True, engine=True, minutes=8 * 60, cost=_cost)
