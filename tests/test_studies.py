@@ -26,17 +26,18 @@ def _cpu_seconds():
 @pytest.mark.parametrize(
     ("name", "expected", "sae_groups"),
     [
-        # 7 policies; 12 shards of problems and 32 of the corpus, which 2 write; 28 layers.
+        # 7 policies; 12 shards of problems and 16 of the corpus, which 2 write; 28 layers.
         (
             "prm-ood",
-            {"generate": 7 * 12 + 2 * 32, "search": 7 * 12 * 2, "probe": 7 * 28},
-            [range(n, n + 7) for n in (0, 7, 14, 21)],
+            {"generate": 7 * 12 + 2 * 16, "search": 7 * 12 * 2, "probe": 7 * 28},
+            [range(9), range(9, 18), range(18, 28)],
         ),
         (
             "reflection",
-            {"generate": 4 * 5, "direction": 4 * 3, "lens": 4, "steer_summary": 4 * 2},
+            {"generate": 4 * 5, "direction": 4 * 3, "lens": 4, "steer_summary": 2 * 2},
             [],
         ),
+        ("reflection-advice", {"steer_advice": 2, "steer_trial": 2 * 2 * 6}, []),
         ("workstation", {"generate": 2 * 4, "steer_summary": 2}, [[15]]),
     ],
 )
@@ -79,7 +80,7 @@ def test_paper_1_has_its_models_and_hyperparameters():
     sae = study.sae
     assert (sae.tokens, sae.latents, sae.k) == (800_000_000, 32_768, 60)
     assert (sae.learning_rate, sae.batch_size, sae.context) == (7e-5, 16_384, 1024)
-    assert {study.policies[name].kind for name in sae.policies} == {"reasoning", "standard"}
+    assert {study.policies[name].kind for name in sae.mix} == {"reasoning", "standard"}
     assert not any(study.datasets[name].evaluate for name in sae.datasets)
 
 

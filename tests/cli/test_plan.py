@@ -1,14 +1,17 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from steplens.cli.amounts import size, tokens
-from steplens.cli.estimates import costs_by_rule, list_jobs, sweep_warnings
+from steplens.cli.estimates import list_jobs, sweep_warnings
+from steplens.cli.forecast import Forecast
 from steplens.cli.options import StudyOptions
 from steplens.cli.plan import plan
 from steplens.config.assumptions import Assumptions
 from steplens.errors import InputError
+from steplens.runner.costs import Estimator, Shape, Text
 from steplens.runner.stage import facts_of
 
 STUDY = """
@@ -29,6 +32,7 @@ repairs: {methods: [finetune], finetune: {top_blocks: 7, steps: 10, rollouts: {p
 reflection: {max_traces: 10}
 steering: {betas: [0.1], layers: [3], trial_problems: 8}
 """
+QWEN = "deepseek-ai/DeepSeek-R1-Distill-Qwen-7B"
 WITHOUT_TORCH = (
     "import sys; sys.modules['torch'] = sys.modules['transformers'] = None;"
     "from steplens.cli import main; main()"
@@ -63,24 +67,50 @@ def test_measured_rates_replace_assumptions_unless_one_is_given(options, tmp_pat
             plan(rates=file)
 
 
-def _costs(options, jobs, *overrides):
+def _costs(options, jobs, *overrides, **assumed):
     study = StudyOptions(options.files, overrides).load()
-    assumed = Assumptions(write_rate=2000, teraflops=100, startup_minutes=6, prompt_tokens=100)
-    return costs_by_rule(study, jobs, assumed)
+    return Forecast.of(study, jobs, Assumptions(**assumed)).by_rule(jobs)
+
+
+@pytest.mark.parametrize(("length", "rate"), [(4000, 2400), (8000, 1200)])
+def test_decoding_is_bound_by_the_cache(options, jobs, length, rate):
+    """Llama-8B on an A100: each pass reads 16 GB of weights and 58 GB of cache at 1.6 TB/s."""
+    study = StudyOptions(options.files, ["policies={thinker: r1-distill-llama-8b}"]).load()
+    shape = Shape(8e9, 32, 4096, study.policies["thinker"].cache_bytes)
+    assert shape.cache_bytes == 128 * 1024
+    model = Estimator(study, Assumptions(), {}.get, {QWEN: shape}, {}, {})
+    job = next(job for job in jobs if job.rule == "generate")
+    seconds = 3600 * model.writing(job, Text(1e6, 1e6 * length)).gpu_hours
+    assert 1e6 * length / seconds == pytest.approx(rate, rel=0.1)
+    # One trace alone reads all the weights for each token.
+    alone = 3600 * model.writing(job, Text(1, length)).gpu_hours
+    assert length / alone == pytest.approx(1.6e12 / 16e9, rel=0.15)
+
+
+def test_the_context_and_the_rereading_equal_those_of_sampled_lengths():
+    lengths = np.random.default_rng(0).exponential(4600, 100_000)
+    text = Text(len(lengths), lengths.sum())
+    assert text.context == pytest.approx((lengths**2 / 2).sum() / lengths.sum(), rel=0.02)
+    beyond = np.maximum(0, lengths - 4096).sum() / lengths.sum()
+    assert text.share_beyond(4096) == pytest.approx(beyond, rel=0.02)
+    longest = lengths.reshape(1000, 100).max(axis=1).mean()
+    assert Text(100, 100 * 4600).longest == pytest.approx(longest, rel=0.05)
 
 
 def test_estimates_equal_a_hand_calculation(options, jobs):
-    costs = _costs(options, jobs)
-    # The cap of 1,000 tokens is below the assumed length, and 14B parameters halve the rate.
+    costs = _costs(options, jobs, teraflops=100, startup_minutes=6, prompt_tokens=100)
+    # The cap of 1,000 tokens is below the assumed length. With 14B parameters and so short
+    # traces, a token takes 0.2 ms to compute, and reads 600 tokens of cache on average.
     written = (500 * 4 + 1000 * 3) * 1000
+    token = 2 / 10_000 + 600 * 57_344 / 1.6e12
     assert (costs["generate"].jobs, costs["generate"].written) == (3, written)
-    assert costs["generate"].gpu_hours == pytest.approx(written / 1000 / 3600 + 0.3)
+    assert costs["generate"].gpu_hours - 0.3 == pytest.approx(written * token / 3600, rel=0.03)
 
     # The PRM and its repair are each given 100 problems.
     candidates, searches = 2 * 100 * 5 * 1000, costs["search"] + costs["repair_search"]
-    seconds = candidates / 1000 * 2 + candidates * 2 * 7e9 / 1e14
-    assert (searches.written, searches.read) == (candidates, candidates)
-    assert searches.gpu_hours == pytest.approx(seconds / 3600 + 0.4)
+    seconds = candidates * token * 2 + candidates * 2 * 7e9 / 1e14
+    assert (searches.written, searches.read) == (candidates, candidates + 200 * 100)
+    assert searches.gpu_hours - 0.4 == pytest.approx(seconds / 3600, rel=0.1)
 
     assert costs["score"].read == 500 * 4 * 1100
     assert costs["dump_boundaries"].read == 10 * 1100
@@ -94,19 +124,19 @@ def test_estimates_equal_a_hand_calculation(options, jobs):
     assert costs["steer"].written == pytest.approx(2 * (100 + 200) * 1000)
 
     # One pass to layer 13, which is half of the PRM, feeds both SAEs.
-    weights = 2 * (2 * 3584 * 1000)
-    operations = 1e8 * (2 * 3.5e9 + 6 * weights)
-    assert costs["sae_train"].gpu_hours == pytest.approx(operations / 1e14 / 3600 + 0.1)
-    assert costs["sae_train"].disk == pytest.approx(4 * weights, rel=0.01)
+    encoders = 2 * 3584 * 1000
+    operations = 1e8 * 2 * (3.5e9 + 2.5 * encoders)
+    assert costs["sae_train"].gpu_hours == pytest.approx(operations / 1e14 / 3600 + 0.1, rel=0.001)
+    # Encoder and decoder in float32: as saved, and thrice in a checkpoint.
+    assert costs["sae_train"].disk == pytest.approx(4 * 2 * encoders * 4, rel=0.01)
     assert costs["grade"].gpu_hours == 0
 
 
 def test_saes_that_do_not_fit_together_cost_a_second_pass(options, jobs):
-    hours = [
-        costs_by_rule(options.load(), jobs, assumed)["sae_train"].gpu_hours
-        for assumed in (Assumptions(teraflops=100, gpu_gigabytes=size) for size in (85, 22))
-    ]
-    assert hours[1] - hours[0] == pytest.approx(1e8 * 2 * 7e9 * 6 / 28 / 1e14 / 3600)
+    roomy, tight = (
+        _costs(options, jobs, teraflops=100, gpu_gigabytes=size)["sae_train"] for size in (85, 16)
+    )
+    assert tight.gpu_hours - roomy.gpu_hours == pytest.approx(1e8 * 2 * 7e9 * 6 / 28 / 1e14 / 3600)
 
 
 def test_a_prm_on_its_own_card_doubles_a_search(options, jobs):
@@ -134,6 +164,10 @@ def test_a_sweep_that_is_too_small_is_pointed_out(options, jobs):
     study, assumed = options.load(), Assumptions()
     (warning,) = sweep_warnings(study, jobs, {"math500": 500}, assumed)
     assert "thinker has about 200 test problems" in warning and "takes 2,432" in warning
+    cost = Forecast.of(study, jobs, assumed).cost
+    (priced,) = sweep_warnings(study, jobs, {"math500": 2000}, assumed, cost)
+    # The jobs are those of 300 problems and two betas, at 1,000 tokens a trace.
+    assert "steering.samples: 5, which adds about 2.4M tokens and" in priced
     assert not list(sweep_warnings(study, jobs, {"math500": 6100}, assumed))
 
 
@@ -141,7 +175,7 @@ def test_every_stage_of_the_testbed_is_estimated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     options = StudyOptions.of(None, None, None)
     jobs = list_jobs(options)
-    costs = costs_by_rule(options.load(), jobs, Assumptions())
+    costs = _costs(options, jobs)
     on_gpu = {job.rule for job in jobs if facts_of(job.stage).gpu}
     with_tokens = {stage for stage, cost in costs.items() if cost.written or cost.read}
     assert with_tokens == on_gpu >= {"train_prm", "search", "sae_train", "steer"}

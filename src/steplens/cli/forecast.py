@@ -163,16 +163,18 @@ class Forecast:
         self, run: Measurements, maker: Callable[[str], PlannedJob | None]
     ) -> Iterator[tuple[tuple[str, str], Text]]:
         """Traces of another model, prompt or temperature say nothing of this study's."""
+        own = root(self.study)
         for (policy, dataset), lengths in run.lengths.items():
             if policy not in self.study.policies or dataset not in self.study.datasets:
                 continue
             entry, then = self.study.policies[policy], run.calls[policy, dataset]
             name = "imported" if dataset in entry.traces else "sampled/0"
-            job = maker(f"{root(self.study)}/traces/{policy}/{dataset}/{name}.parquet")
-            now = portable(job.arguments, str(root(self.study))) if job else {}
+            job = maker(f"{own}/traces/{policy}/{dataset}/{name}.parquet")
+            now = portable(job.arguments, str(own)) if job else {}
             is_same = all(now.get(key) == then.get(key) for key in ("policy", "sampling", "source"))
             stated = {"standard_tokens"} if entry.kind == "standard" else {"reasoning_tokens"}
-            if not is_same or self._stated & stated:
+            # A pilot trains a policy for a few steps only.
+            if not is_same or self._stated & stated or (entry.train and run.folder != own):
                 continue
             cap = then.get("max_tokens", math.inf)
             if now.get("max_tokens", 0) <= cap or not lengths.cut_off:

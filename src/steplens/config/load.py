@@ -98,7 +98,7 @@ class _Dumper(yaml.SafeDumper):
 # Each section of named entries, and the keys elsewhere in a study that list such names.
 _SECTIONS = {
     "datasets": ("datasets", "exclude", "traces"),
-    "policies": ("policies", "recorded_in"),
+    "policies": ("policies", "recorded_in", "mix"),
     "prms": ("prms", "load", "published_f1"),
 }
 # Snakemake's `--config` gives all that is nested as text.
@@ -190,7 +190,7 @@ def _drop_mentions(values: Any, name: str, keys: Sequence[str], where: str, plac
             _drop_mentions(value, name, keys, where, f"{place}.{key}")
             continue
         # Left empty, these would mean all.
-        if not values[key] and key in (*_SECTIONS, "recorded_in"):
+        if not values[key] and key in (*_SECTIONS, "recorded_in", "mix"):
             raise InputError(
                 f"{where}: cannot be dropped, since {place}.{key} names no other; "
                 f"name another there, or drop {place} too"

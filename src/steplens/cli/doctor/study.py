@@ -16,12 +16,19 @@ from steplens.cli.doctor.command import Finding, Status, untrained
 from steplens.cli.doctor.endpoints import check_served
 from steplens.cli.doctor.prms import check_prm
 from steplens.cli.estimates import hub_models, list_jobs
+from steplens.cli.forecast import Forecast
 from steplens.cli.options import StudyOptions
 from steplens.config.assumptions import Assumptions
 from steplens.config.data import Source
 from steplens.config.models import Checkpoint, Policy, Prm, ServedSpec, Style
 from steplens.config.reflection import REFLECTION_WORDS, Reflection
-from steplens.config.specs import callable_policy_spec, policy_spec, pretrained, widest_runtime
+from steplens.config.specs import (
+    callable_policy_spec,
+    policy_spec,
+    pretrained,
+    runtime_of,
+    widest_runtime,
+)
 from steplens.config.study import Study
 from steplens.core.problems import select_problems
 from steplens.core.records import Problem
@@ -181,10 +188,11 @@ def _count_gpus(study: Study) -> Iterator[Finding]:
 def check_disk(study: Study, options: StudyOptions) -> Iterator[Finding]:
     check_study(study)
     jobs = list_jobs(options)
-    costs = costs_by_rule(study, jobs, Assumptions())
+    costs = Forecast.of(study, jobs, Assumptions()).by_rule(jobs)
     try:
         for job in jobs if shared_gpus(study.runtime) else ():
-            require_gpu_memory(job.stage, job.arguments, study.runtime)
+            runtime = runtime_of(study, job.wildcards.get("policy"))
+            require_gpu_memory(job.stage, job.arguments, runtime)
     except InputError as error:
         yield Finding("warn", f"on this machine, {error}")
     yield Finding("ok", f"the workflow has {sum(cost.jobs for cost in costs.values())} jobs")
