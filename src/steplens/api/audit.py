@@ -257,13 +257,21 @@ def _prm_entry(
     entry = dict(prm) if isinstance(prm, Mapping) else entry_of("prms", prm)
     if callable(entry.get("function")):
         return entry | _prm_entry(name, entry["function"], until_done, entry.get("signature"))
-    source, _, function = str(entry.get("function")).rpartition(":")
-    if source.endswith(".py"):
-        entry["function"] = f"{_absolute(source)}:{function}"
+    if "function" in entry:
+        entry["function"] = _absolute_function(entry["function"])
+    if isinstance(weights := entry.get("sum"), Mapping):
+        if any(map(callable, weights)):
+            raise InputError(f"prms[{name!r}]: put each function in `prms`, and its name in `sum`")
+        entry["sum"] = {_absolute_function(part): weight for part, weight in weights.items()}
     for key in ("model", "tokenizer"):
         if entry.get(key) and Path(folder := _absolute(entry[key])).is_dir():
             entry[key] = folder
     return entry
+
+
+def _absolute_function(reference: Any) -> Any:
+    source, _, function = str(reference).rpartition(":")
+    return f"{_absolute(source)}:{function}" if source.endswith(".py") else reference
 
 
 def _is_in_memory(entry: Mapping[str, Any]) -> bool:

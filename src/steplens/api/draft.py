@@ -197,11 +197,12 @@ class Draft:
             self.generating.add(kind)
         self._add(self.policies, name, entry)
 
-    def add_prm(self, name: str, **settings: Any) -> None:
+    def add_prm(self, name: str, calling: dict[str, str] | None = None, **settings: Any) -> None:
+        """`calling` holds the settings of a function, and `settings` those of weights."""
         entry = entry_of("prms", name, **settings)
-        if "function" in entry:
-            # --layout and --allow-pickle are meant for the weights among the scorers.
-            name, entry = name.replace(".py:", ":"), {"function": name}
+        if entry.keys() & {"function", "sum"}:
+            entry = entry_of("prms", name, **(calling or {}))
+            name = "sum" if "sum" in entry else name.replace(".py:", ":")
         self._add(self.prms, name, entry)
 
     def audit(

@@ -13,6 +13,7 @@ from steplens.models.hub import is_sequence_classifier
 from steplens.models.scorers.recorded_scoring import saved_scoring, with_recorded_scoring
 
 ENTRY = "entry"
+_TERM = re.compile(r"([+-]?)\s*(?:(\d*\.?\d+(?:e-?\d+)?)\s*\*\s*)?([^*]+:\w+)")
 
 
 def entry_of(section: str, name: str | Path, **settings: Any) -> dict[str, Any]:
@@ -25,6 +26,12 @@ def entry_of(section: str, name: str | Path, **settings: Any) -> dict[str, Any]:
         if has_config and is_sequence_classifier(Checkpoint(name=name)):
             saved.setdefault("layout", "sequence")
         return {"model": name, **saved, **settings}
+    terms = [_TERM.fullmatch(each) for each in re.split(r"\s+(?=[+-]\s)", name)]
+    if section == "prms" and all(terms) and re.search(r"\s[+-]\s|\*", name):
+        weights: dict[str, float] = {}
+        for sign, weight, function in (term.groups("") for term in terms if term):
+            weights[function] = weights.get(function, 0) + float(sign + (weight or "1"))
+        return {"sum": weights, **settings}
     if section == "prms" and name.endswith(".py"):
         raise InputError(f"{name}: name the function too, as in {name}:score")
     if section == "prms" and ":" in name and "://" not in name:

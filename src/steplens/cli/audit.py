@@ -25,8 +25,10 @@ from steplens.cli.options import (
     Scale,
     Scores,
     Separator,
+    Signature,
     ThinkClose,
     ThinkOpen,
+    Tokenizer,
     Trust,
     Where,
     given,
@@ -90,6 +92,8 @@ def audit(
     layout: Layout = None,
     prm_separator: PrmSeparator = None,
     allow_pickle: AllowPickle = False,
+    signature: Signature = None,
+    tokenizer: Tokenizer = None,
     column: Columns = None,
     problems: Problems = None,
     where: Where = None,
@@ -121,7 +125,7 @@ def audit(
         draft, style = Draft(), style_of(think_open, think_close, separator)
         for each in prm or []:
             settings = given(layout=layout, separator=prm_separator, allow_pickle=allow_pickle)
-            draft.add_prm(each, **settings)
+            draft.add_prm(each, given(signature=signature, tokenizer=tokenizer), **settings)
         reading.enter_context(shared_reading())
         how = column, problems, where, encoding, counts_from, trust
         sources = model_sources((source_of(file, *how) for file in files), join=join)
@@ -187,7 +191,7 @@ def _run(
     """Snakemake runs a study with a model or a server, whose jobs it spreads over the GPUs."""
     from steplens.api.jobs import LocalJobs
 
-    if not dry_run and any(not (prm.scores or prm.function) for prm in study.prms.values()):
+    if not dry_run and any(prm.has_weights or prm.endpoint for prm in study.prms.values()):
         reading.close()
         # The folder's own lock stands in for Snakemake's, which would outlast a killed audit.
         words = [f"--configfile={root(study) / _STUDY_FILE}", "--nolock"]

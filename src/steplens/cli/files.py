@@ -24,8 +24,10 @@ from steplens.cli.options import (
     PrmSeparator,
     Problems,
     Separator,
+    Signature,
     ThinkClose,
     ThinkOpen,
+    Tokenizer,
     Trust,
     Where,
     given,
@@ -33,7 +35,7 @@ from steplens.cli.options import (
     style_of,
 )
 from steplens.core.records import Solution
-from steplens.core.steps import solution_of
+from steplens.core.steps import response_of
 from steplens.errors import InputError
 
 
@@ -130,6 +132,8 @@ def score(
     layout: Layout = None,
     prm_separator: PrmSeparator = None,
     allow_pickle: AllowPickle = False,
+    signature: Signature = None,
+    tokenizer: Tokenizer = None,
     overflow: Annotated[
         str | None, typer.Option(help="Past the PRM's context: window, extend or error.")
     ] = None,
@@ -146,18 +150,23 @@ def score(
 ) -> None:
     """Score the steps of each response with a PRM: one JSON line for each, in the file's order."""
     # Imported here, so that `--help` and the other commands do not wait for Arrow.
+    from steplens.config.models import RewardSpec
     from steplens.config.specs import scorer_spec
     from steplens.core.storage import chunked
     from steplens.importing.labels import holds_labels, solution_rows
+    from steplens.importing.reward_columns import cells_of_file
     from steplens.importing.samples import Samples
     from steplens.importing.table import open_table
     from steplens.models.scorers.base import ScoringError
-    from steplens.models.scorers.factory import open_scorer
+    from steplens.models.scorers.factory import open_reward, open_scorer
+    from steplens.models.scorers.rewards import STAND_IN_IDS
 
     settings = given(
         layout=layout, separator=prm_separator, allow_pickle=allow_pickle, overflow=overflow
     )
+    settings |= given(signature=signature, tokenizer=tokenizer)
     study = study_around("prms", entry_of("prms", prm, **settings), given(device=device))
+    spec = scorer_spec(study, ENTRY)
     style = style_of(think_open, think_close, separator)
     table = open_table(source_of(file, column, problems, where, encoding, counts_from, trust), None)
     rows: Iterator[tuple[Solution, dict[str, Any]]]
@@ -168,14 +177,19 @@ def score(
         )
     else:
         rows = (
-            (solution_of(trace), {"response": trace.text, "gold": problem.gold})
+            (response_of(trace), {"response": trace.text, "gold": problem.gold})
             for _, problem, trace in Samples(table, style, need_gold=True)
         )
     # A file that cannot be used is refused before gigabytes of weights are fetched.
     first = list(islice(rows, 1))
     # What a user's function prints must not mix with the JSON lines.
     with redirect_stdout(sys.stderr):
-        model = open_scorer(scorer_spec(study, ENTRY), study.runtime)
+        reward = None
+        if isinstance(spec, RewardSpec):
+            if holds_labels(table):
+                raise InputError(f"{file}: holds labelled steps, but {prm} rates whole responses")
+            reward = open_reward(spec, cells_of_file(table.source, style))
+        model = reward or open_scorer(spec, study.runtime)
     for done, chunk in enumerate(chunked(chain(first, rows), study.runtime.batch_size)):
         solutions = [solution for solution, _ in chunk]
         try:
@@ -189,11 +203,14 @@ def score(
                 "problem": solution.problem,
                 **known,
                 "steps": solution.steps,
-                "rewards": [each.reward for each in scores],
-                "logits": [each.logit for each in scores],
+                # A training reward has no log-odds, and may give None.
+                "rewards": [each.reward if each.parsed or not reward else None for each in scores],
+                "logits": [None if reward else each.logit for each in scores],
                 "overflow": [each.overflow for each in scores],
             }
             print(json.dumps(line), flush=True)
             if overflowing := sum(each.overflow for each in scores):
                 table.report.counts["steps past the PRM's context"] += overflowing
+    if reward and any(part.has_stand_in_ids for part in reward.parts):
+        table.report.notes.append(STAND_IN_IDS)
     print(table.report.summary(listed=None), file=sys.stderr)

@@ -52,7 +52,7 @@ Trust = Annotated[
 ]
 Join = Annotated[bool, typer.Option("--join", help="The files are seeds or parts of one model.")]
 POLICY_HELP = "A preset, a hub name or a folder."
-PRM_HELP = "A preset, a hub name, a folder, or a function as file.py:name."
+PRM_HELP = "A preset, a hub name, a folder, a function as file.py:name, or 'a.py:f + 0.5 * a.py:g'."
 Prms = Annotated[list[str] | None, typer.Option(metavar="NAME", help=f"{PRM_HELP} Repeatable.")]
 Scores = Annotated[
     list[str] | None,
@@ -76,6 +76,13 @@ PrmSeparator = Annotated[
         help=r"The step separator of a trl PRM that does not record it; \n is a line break.",
         callback=lambda text: text and text.replace(r"\n", "\n"),
     ),
+]
+Signature = Annotated[
+    str | None,
+    typer.Option(help="Of a function, if its parameters do not say: steps, trl or verl."),
+]
+Tokenizer = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The policy's, for a reward's completion_ids.")
 ]
 AllowPickle = Annotated[
     bool, typer.Option("--allow-pickle", help="Read a PRM's .bin weights, if you trust them.")

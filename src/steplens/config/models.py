@@ -230,7 +230,7 @@ class Prm(_Model, Scoring):
     tokenizer: str | None = None
     """A hub name or folder, for a TRL reward's `completion_ids`. By default the policy's."""
     sum: Annotated[dict[Name, float], Field(min_length=1)] | None = None
-    """The weights of other training rewards of the study, whose sum this one is."""
+    """The weight of each training reward in this sum, by its name or `file.py:name`."""
     scores: Annotated[str, Field(min_length=1)] | None = None
     """The column of the trace or corpus files that holds its rewards, per step or per response."""
     scale: Scale = "auto"
@@ -271,7 +271,7 @@ class Prm(_Model, Scoring):
             raise ValueError("give a model, a preset, train, function, scores or endpoint")
         if len(given) > 1:
             raise ValueError(f"give {given[0]} or {given[1]}, not both")
-        for key in ("signature", "messages", "arguments", "tokenizer"):
+        for key in ("messages", "arguments", *(() if self.sum else ("signature", "tokenizer"))):
             if self.function is None and getattr(self, key) not in (None, {}):
                 raise ValueError(f"{key} describes `function`; with {given[0]}, remove it")
         is_without_gold = not (self.uses_gold or self.function)

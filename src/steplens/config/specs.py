@@ -65,7 +65,8 @@ def scorer_spec(study: Study, prm: str) -> ScorerSpec:
     entry = study.prms[prm]
     if entry.is_training_reward:
         weights = entry.sum or {prm: 1}
-        return RewardSpec(parts=[reward_part(study.prms[n], w) for n, w in weights.items()])
+        parts = [reward_part(study.prms[name], weight) for name, weight in weights.items()]
+        return RewardSpec(parts=parts)
     if entry.function:
         return FunctionSpec(function=entry.function)
     if entry.endpoint:

@@ -145,6 +145,26 @@ class Study(Settings):
                 switched[key] = {"none": {}, "true": {}, "false": None}.get(word, values[key])
         return values | switched
 
+    @model_validator(mode="before")
+    @classmethod
+    def _parts_of_sums(cls, values: Any) -> Any:
+        """A part that is written as `file.py:name` becomes a reward of the study."""
+        if not (isinstance(values, dict) and isinstance(values.get("prms"), dict)):
+            return values
+        prms = dict(values["prms"])
+        entries = {name: entry for name, entry in prms.items() if isinstance(entry, dict)}
+        names = {str(entry.get("function")): name for name, entry in entries.items()}
+        for name, entry in entries.items():
+            if isinstance(weights := entry.get("sum"), dict):
+                shared = {key: entry[key] for key in ("signature", "tokenizer") if key in entry}
+                for part in (key for key in weights if ":" in str(key) and key not in names):
+                    stem = part.rpartition(":")[2].strip("_")
+                    free = (stem, *(f"{stem}-{number}" for number in range(2, len(prms) + 2)))
+                    names[part] = next(each for each in free if each not in prms)
+                    prms[names[part]] = {"function": part, **shared}
+                prms[name] = entry | {"sum": {names.get(k, k): v for k, v in weights.items()}}
+        return values | {"prms": prms}
+
     @model_validator(mode="after")
     def _has_a_subject(self) -> Self:
         is_labelled = self.prms and any(each.holds == "steps" for each in self.corpora.values())

@@ -2,15 +2,18 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 
+from steplens.config.data import Source
+from steplens.config.models import Style
 from steplens.core.records import Problem
 from steplens.core.turns import before_end_token
 from steplens.importing.problems import problem_reader
 from steplens.importing.questions import ProblemIndex
 from steplens.importing.report import RowError
-from steplens.importing.table import Table
+from steplens.importing.table import Table, open_table
 from steplens.importing.traces import ResponseReader
-from steplens.models.scorers.rewards import GOLD, IDS, TEXT, Cells
+from steplens.models.scorers.rewards import GOLD, IDS, TEXT, Cells, KnownCells
 
 Entry = tuple[str, str | None, Cells]
 """A problem, a response to it or None, and the cells of their row."""
@@ -40,9 +43,7 @@ def response_cells(table: Table, reader: ResponseReader) -> Iterator[Entry]:
         yield problem.text, trace.text, cells
 
 
-def known_cells(
-    problems: list[Problem], entries: Iterable[Entry]
-) -> dict[tuple[str, str | None], Cells]:
+def known_cells(problems: list[Problem], entries: Iterable[Entry]) -> KnownCells:
     """A problem has the first cell of each name, and a response those that differ from them."""
     has_golds = any(problem.gold for problem in problems)
     known: dict[tuple[str, str | None], Cells] = {
@@ -57,3 +58,13 @@ def known_cells(
             if own and text is not None:
                 known[problem.id, text] = own
     return known
+
+
+def cells_of_file(source: Source, style: Style) -> KnownCells:
+    """For a file that is its own dataset."""
+    table = open_table(source, None)
+    problems = {each.problem.id: each.problem for each, _ in ResponseReader(table, style)}
+    others = problem_cells(open_table(source.problems, None)) if source.problems else ()
+    table = open_table(source, None)
+    entries = chain(others, response_cells(table, ResponseReader(table, style)))
+    return known_cells(list(problems.values()), entries)
