@@ -1,7 +1,5 @@
 """A tiny model that has learnt a policy's and a judge's replies by heart, for real servers."""
 
-import json
-
 import tiny
 import torch
 import transformers
@@ -56,11 +54,11 @@ def likes_five(problem, steps):
     return [0.1 if "6" in step else 0.9 if step in RESPONSE.format(5) else 0 for step in steps]
 
 
-def constrained_verdict(endpoint):
+def constrained_reply(endpoint):
     """The model has never seen JSON, so only the server can make it write any."""
     asking = JudgeScorer(Judge(**endpoint), 1)._constrained
     reply = asking.ask({"messages": [{"role": "user", "content": "check x is 5"}]}, 100)
-    return json.loads(said(reply))["verdict"]
+    return said(reply)
 
 
 def judge_logits(folder):

@@ -167,7 +167,7 @@ def test_the_judges_logits_are_those_of_its_weights(endpoint, folder):
 
 
 def test_the_server_constrains_a_verdict(endpoint):
-    assert taught.constrained_verdict(endpoint) in ("yes", "no", "unsure")
+    assert json.loads(taught.constrained_reply(endpoint))["verdict"] in ("yes", "no", "unsure")
 
 
 def test_a_greedy_sample_is_that_of_the_weights(endpoint, folder):

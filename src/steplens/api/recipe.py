@@ -119,7 +119,7 @@ class Recipe:
         samples, scored = Samples(traces), []
         for prm in self.prms:
             given = by_prm.get(prm, ())
-            if isinstance(given, str) or not np.iterable(given) or len(given) != traces.height:
+            if isinstance(given, str | float | int | None) or len(given) != traces.height:
                 raise InputError(f"scores: give one of {prm!r} for each of the responses")
             rows = [
                 ("", sample, step, *values)

@@ -47,7 +47,7 @@ _MOST_UNFIT = 0.2
 _LISTED = 5
 _LONGEST_TOKEN = 12
 _TRUTH = {"true": 1, "false": 0}
-ALL_EQUAL = "All its scores are equal, so it cannot rank responses."
+_ALL_EQUAL = "All its scores are equal, so it cannot rank responses."
 
 
 @dataclass(frozen=True)
@@ -175,7 +175,7 @@ class ScoreColumns:
         low, high = values[~is_marker].min(), values[~is_marker].max()
         taken_for, logits, rewards = rescaled(values[kept], low, high, scale)
         reading = f"{name!r} was read as one score per {unit}, from {low:.3g} to {high:.3g}: "
-        reading += f"{taken_for}." + f" {ALL_EQUAL}" * bool(low == high and total > 1)
+        reading += f"{taken_for}." + f" {_ALL_EQUAL}" * bool(low == high and total > 1)
         if unfit:
             reading += f" Responses that do not fit are unscored: {len(unfit):,} "
             reading += f"({self._listed(unfit)})."

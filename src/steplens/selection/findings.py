@@ -11,7 +11,6 @@ from steplens.core.findings import Caveat, Evidence, Finding, conclude, decisive
 from steplens.core.stats.comparison import Comparison
 from steplens.core.stats.intervals import Interval, t_quantile
 from steplens.importing.findings import CAVEATS, import_caveats
-from steplens.importing.scores import ALL_EQUAL
 from steplens.report.contents import Json, Results, Table, section
 from steplens.report.published import Exhibit, Line, Ours, Pair
 from steplens.report.wording import (
@@ -137,11 +136,7 @@ class Gains:
 def caveats_of(results: Results, prm: str, policy: str, dataset: str) -> list[Caveat]:
     """What limits every verdict on a scorer, policy and dataset. One with a `shift` may turn it."""
     rewards = results.rows(REWARDS, prm=prm, policy=policy, dataset=dataset)
-    caveats = import_caveats(results, policy, dataset) + noted(*rewards)
-    rows = results.rows(SELECTION, headline=True, prm=prm, policy=policy, dataset=dataset)
-    if any(ALL_EQUAL in (row.assumed or "") for row in rows):
-        caveats.append(Caveat(f"{prm}: {ALL_EQUAL}", "Check that it is the column of rewards."))
-    return caveats
+    return import_caveats(results, policy, dataset) + noted(*rewards)
 
 
 def unknown_rows(results: Results, gains: Gains) -> list[Caveat]:
