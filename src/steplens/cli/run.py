@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from steplens.core.findings import Finding
 
 _OWN_OUTPUT = "--snakemake-output"
-_OWN_OPTIONS = (_OWN_OUTPUT, "--redo", "--accept", "--json", "--fail-on")
+_OWN_OPTIONS = (_OWN_OUTPUT, "--redo", "--accept", "--json", "--fail-on", "--pilot")
 _REPORT_TARGETS = ("all", "report", "answers", "findings")
 _FAILED_ON_VERDICT = 3
 _SUFFIXES = (".yaml", ".yml")
@@ -48,9 +48,12 @@ FailOn = Annotated[
     list[str] | None,
     typer.Option(metavar="VERDICT,...", help="Exit with status 3 if a finding has one of these."),
 ]
+_Pilot = Annotated[
+    bool, typer.Option("--pilot", help="Try every stage on a few problems, in results/STUDY-pilot.")
+]
 
 
-def run(as_json: AsJson = False, fail_on: FailOn = None) -> None:
+def run(as_json: AsJson = False, fail_on: FailOn = None, pilot: _Pilot = False) -> None:
     """Run a study: STUDY.yaml, else ./config.yaml, else the testbed. Takes Snakemake's arguments.
 
     Shows progress by stage, failures and the answers; --snakemake-output shows Snakemake's own
@@ -72,20 +75,36 @@ def run(as_json: AsJson = False, fail_on: FailOn = None) -> None:
     output = Output.of(as_json, fail_on, has_findings=has_findings)
     files = [str(Path(file).absolute()) for file in parsed.configfile]
     folder, started = Path(parsed.directory or ".").absolute(), time.time()
+    folder.mkdir(parents=True, exist_ok=True)
+    with chdir(folder):
+        whole = options = StudyOptions.of(files, None, parsed.config)
+    if pilot:
+        from steplens.cli.pilot import judge_pilot, write_pilot
 
-    def load() -> Study:
-        return StudyOptions.of(files, None, parsed.config).load()
-
+        with chdir(folder):
+            options = write_pilot(whole)
+        # Of two such options the later counts, and the pilot's file holds the overrides.
+        own = ["--config", "--configfile", str(folder / options.files[0])]
+        arguments = _before_targets(arguments, own)
     try:
         with output.only_json_on_stdout():
             run_snakemake(arguments, on_change, is_verbose=_OWN_OUTPUT in words)
     except SystemExit:
         with suppress(InputError, OSError), chdir(folder):
-            output.give_partial(load(), started)
+            output.give_partial(options.load(), started)
+        if pilot:
+            print("The pilot failed, and so would the whole study.", file=sys.stderr)
         raise
-    if has_findings:
-        with chdir(folder):
-            output.give(load(), whole=False)
+    with chdir(folder):
+        if has_findings and pilot:
+            study = options.load()
+            with output.only_json_on_stdout():
+                findings = judge_pilot(whole, study)
+            verdicts = {each.verdict for each in findings}
+            output.conclude(study, root(study), findings, ready=verdicts == {"measured"})
+            raise typer.Exit(1 if "cannot_tell" in verdicts else 0)
+        if has_findings:
+            output.give(options.load(), whole=False)
 
 
 @dataclass(frozen=True)
@@ -197,8 +216,12 @@ def _for_snakemake(words: list[str]) -> list[str]:
     named = {word for word in loose if word.endswith(_SUFFIXES) and not word.startswith("-")}
     studies = [_study(word) for word, is_study in marked if is_study or word in named]
     others = [word for word in rest if word not in named]
-    end = others.index("--") if "--" in others else len(others)
-    return [*others[:end], *(["--configfile", *studies] if studies else []), *others[end:]]
+    return _before_targets(others, ["--configfile", *studies] if studies else [])
+
+
+def _before_targets(words: list[str], more: list[str]) -> list[str]:
+    end = words.index("--") if "--" in words else len(words)
+    return [*words[:end], *more, *words[end:]]
 
 
 def _without_configfile_flags(words: list[str]) -> Iterator[tuple[str, bool]]:

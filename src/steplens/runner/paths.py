@@ -7,6 +7,8 @@ from steplens.config.study import Study
 
 RESULTS = "<results>"
 """Snakemake's name for a study's folder. Calls are compared under it, so the folder may move."""
+PILOT = "-pilot"
+"""What follows a study's name in that of its pilot."""
 LIST_CALLS = "STEPLENS_LIST_CALLS"
 """The variable that names a file in which a dry run lists the call of every job."""
 ON_CHANGE = "STEPLENS_ON_CHANGE"

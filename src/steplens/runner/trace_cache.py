@@ -6,6 +6,7 @@ So it serves any later job of that recipe, whichever problems that job takes on.
 
 import json
 import logging
+import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -29,6 +30,7 @@ from steplens.runner.calls import Call, portable, without_addresses
 from steplens.runner.digests import content_digest, digest
 from steplens.runner.gpus import has_weights
 from steplens.runner.job import Job, partial_name, publish
+from steplens.runner.paths import PILOT
 
 if TYPE_CHECKING:
     from steplens.models.engines.base import SteeringVector
@@ -69,6 +71,7 @@ def cached_traces(
     folder.mkdir(parents=True, exist_ok=True)
     keys = [_digest([problem.text, problem.tests, sample]) for problem, sample in sample_requests]
     places = _saved(earlier, set(keys), _suspicion(job)) | _saved([folder], set(keys))
+    places |= _from_pilot(job, folder, set(keys) - places.keys())
     missing = [
         (key, draw) for key, draw in zip(keys, sample_requests, strict=True) if key not in places
     ]
@@ -92,6 +95,15 @@ def cached_traces(
     job.provenance["batching"] = _digest(sorted({place.batching for place in places.values()}))
     for batch in chunked(keys, _READ_TOGETHER):
         yield from _read([places[key] for key in batch])
+
+
+def _from_pilot(job: Job, folder: Path, wanted: set[str]) -> dict[str, _Place]:
+    """They are copied, so that the pilot may be deleted or run again."""
+    places = _saved([Path(str(folder).replace(job.root, job.root + PILOT, 1))], wanted)
+    for part in {place.part for place in places.values()}:
+        shutil.copyfile(part, partial_name(folder / part.name))
+        publish(partial_name(folder / part.name), folder / part.name)
+    return {key: place._replace(part=folder / place.part.name) for key, place in places.items()}
 
 
 class _EarlySaves:

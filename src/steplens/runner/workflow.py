@@ -35,7 +35,7 @@ from steplens.runner.gpus import gpus_needed, runs_model, shared_gpus
 from steplens.runner.graph import Graph, Node, fill
 from steplens.runner.manifest import PARTIAL, Folder, locked
 from steplens.runner.memory import require_gpu_memory
-from steplens.runner.paths import LIST_CALLS, data_dir, root
+from steplens.runner.paths import LIST_CALLS, PILOT, data_dir, root
 from steplens.runner.scheduling import (
     RESOURCES,
     Load,
@@ -243,6 +243,10 @@ class Jobs:
         # A dry run has an executor of its own, and so does not say where the jobs would run.
         is_local = workflow.executor_plugin is None or workflow.dryrun or workflow.local_exec
         pins = Pins(root(study), saves=self._is_run, is_upgraded=any(root(study).glob("logs/*")))
+        if self._is_run and not pins.folder.exists():
+            # A served model keeps its id if it answers as in the pilot, and so its saved traces.
+            for known in Path(f"{root(study)}{PILOT}", pins.folder.name).glob("*/"):
+                shutil.copytree(known, pins.folder / known.name, dirs_exist_ok=True)
         return Changes(
             pins, study.runtime, data_dir(study), is_local=is_local, is_conda=self._is_conda
         )

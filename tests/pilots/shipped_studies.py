@@ -1,0 +1,112 @@
+"""`make test-pilots`: the papers' studies as they are shipped, each piloted on stand-ins.
+
+Only the models, the data's place and the token cap are replaced, and under SLURM the engine.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import polars as pl
+import pytest
+import stand_ins
+import yaml
+from reference import SAVE
+from runner.on_slurm import PROFILE
+from runner.small_study import ROOT
+
+from steplens.config.load import load_study
+from steplens.core.storage import read_provenance
+
+VLLM_PYTHON = ROOT / ".venv-vllm/bin/python"
+
+
+def _replacements(folder, name, data):
+    study = load_study([ROOT / f"studies/{name}.yaml"])
+    policies, prms = {}, {}
+    for key, policy in study.policies.items():
+        thinking = policy.resolved_style.thinking
+        if not (model := folder / thinking).exists():
+            stand_ins.save_policy(model, thinking, layers=4)
+        policies[key] = {"model": str(model)}
+    for key, prm in study.prms.items():
+        # The studies read layer 15.
+        model = SAVE[prm.layout](folder / key, num_hidden_layers=17, **stand_ins.SHAPE)
+        prms[key] = {"model": str(model)}
+    # The mirror lacks the problems of one SAE corpus.
+    other = {"hub": None, "path": str(data / "problems/gsm8k_train.jsonl.gz")}
+    other["columns"] = {"problem": "question"}
+    absent = [key for key, each in study.datasets.items() if not each.source.mirror]
+    return {
+        "policies": policies,
+        "prms": prms,
+        "data_dir": str(data),
+        "datasets": {key: {"source": other} for key in absent},
+        "generation": {"max_tokens": 48},
+    }
+
+
+def _pilot(folder, name, replacements, *options, python=sys.executable):
+    (folder / "stand-ins.yaml").write_text(yaml.safe_dump(replacements))
+    command = [python, "-c", "from steplens.cli import main; main()", "run", "--pilot", "--json"]
+    command += [f"studies/{name}.yaml", "stand-ins.yaml", *options]
+    # vLLM would spend a minute compiling its sampler, and without bytecode minutes starting.
+    variables = os.environ | {"HF_HUB_OFFLINE": "1", "TORCHDYNAMO_DISABLE": "1"}
+    variables.pop("PYTHONDONTWRITEBYTECODE", None)
+    with (folder / "run.log").open("w") as log:
+        done = subprocess.run(
+            command, cwd=folder, env=variables, stdout=subprocess.PIPE, stderr=log, timeout=3000
+        )
+    printed = (folder / "run.log").read_text()
+    assert done.stdout, printed
+    return done.returncode, json.loads(done.stdout), printed
+
+
+def _table(results, name):
+    return pl.read_csv(results / f"tables/{name}.csv")
+
+
+def test_workstation(tmp_path, shared_data):
+    replacements = _replacements(tmp_path, "workstation", shared_data)
+    status, _, printed = _pilot(tmp_path, "workstation", replacements, "--cores=1")
+    assert status == 0, printed
+    assert "The pilot measured" in printed and "Study workstation," in printed
+    results = tmp_path / "results/workstation-pilot"
+    assert _table(results, "verdicts")["problems"].min() > 0
+    assert _table(results, "repairs")["problems"].max() > 0
+    assert _table(results, "directions")["norm"].min() > 0
+
+
+@pytest.mark.skipif(not VLLM_PYTHON.exists(), reason="`make test-pilots` installs vLLM")
+def test_prm_ood_through_vllm(tmp_path, shared_data):
+    replacements = _replacements(tmp_path, "prm-ood", shared_data)
+    status, _, printed = _pilot(tmp_path, "prm-ood", replacements, "--cores=1", python=VLLM_PYTHON)
+    assert status == 0, printed
+    results = tmp_path / "results/prm-ood-pilot"
+    for name in ("verdicts", "probes"):
+        assert {*_table(results, name)["policy"]} == replacements["policies"].keys()
+    assert {*_table(results, "sae")["layer"]} == {15, 16}
+    traces = [*results.glob("traces/*/*/*/**/0.parquet")]
+    assert {read_provenance(file, "traces")["engine"] for file in traces} == {"VllmEngine"}
+
+
+@pytest.mark.skipif(not shutil.which("sbatch"), reason="sbatch is not installed")
+def test_reflection_under_slurm_with_a_broken_policy(tmp_path, shared_data):
+    replacements = _replacements(tmp_path, "reflection", shared_data)
+    broken = shutil.copytree(tmp_path / "tags", tmp_path / "broken")
+    os.truncate(broken / "model.safetensors", 10_000)
+    replacements["policies"]["qwq-32b"] = {"model": str(broken)}
+    replacements["runtime"] = {"engine": "transformers"}
+    options = [*PROFILE, "--retries=0"]
+    status, answer, printed = _pilot(tmp_path, "reflection", replacements, *options)
+    assert status == 1 and answer["partial"], printed
+    assert "(policy qwq-32b;" in printed and "its weights cannot be read" in printed
+    assert "Left out" not in printed and printed.endswith("so would the whole study.\n")
+    partial = tmp_path / "results/reflection-pilot/partial"
+    sound = replacements["policies"].keys() - {"qwq-32b"}
+    for name in ("accuracy", "directions", "neurons"):
+        assert {*_table(partial, name)["policy"]} == sound
+    assert _table(partial, "steering")["accuracy"].count()
+    assert "Partial results." in (partial / "report.html").read_text()
