@@ -21,11 +21,12 @@ def change_weights(folder, change):
     return folder
 
 
-def save_skywork(folder):
+def save_skywork(folder, **config):
     tokenizer = tiny.qwen_tokenizer(bos_token="<|endoftext|>")
-    tiny.save_policy(folder, tokenizer=tokenizer, tie_word_embeddings=True)
+    tiny.save_policy(folder, tokenizer=tokenizer, tie_word_embeddings=True, **config)
     families.edit_json(folder / "config.json", architectures=["Qwen2ForPrmModel"])
-    head = {"v_head.summary.weight": torch.randn(1, 64) / 8, "v_head.summary.bias": torch.randn(1)}
+    weight = torch.randn(1, config.get("hidden_size", 64)) / 8
+    head = {"v_head.summary.weight": weight, "v_head.summary.bias": torch.randn(1)}
     return change_weights(folder, lambda weights: weights | head)
 
 

@@ -33,7 +33,7 @@ def _chain(thinking):
     if thinking == "none":
         return chain | dict.fromkeys(later, ANSWERS)
     close = "</think>" if thinking == "tags" else "<|end|>"
-    chain |= dict.fromkeys(later, [*REFLECTIONS, close]) | dict.fromkeys(REFLECTIONS, later)
+    chain |= dict.fromkeys(later, (*REFLECTIONS, close)) | dict.fromkeys(REFLECTIONS, later)
     if thinking == "tags":
         return chain | {close: ANSWERS}
     # The header of the answer is one token, since a chain could not tell it from the first.

@@ -13,7 +13,7 @@ import polars as pl
 import pytest
 import stand_ins
 import yaml
-from reference import SAVE
+from makers import SAVE
 from runner.on_slurm import PROFILE
 from runner.small_study import ROOT
 
@@ -23,17 +23,24 @@ from steplens.core.storage import read_provenance
 VLLM_PYTHON = ROOT / ".venv-vllm/bin/python"
 
 
+def _depth(*sections):
+    """Enough for the layers that the sections name by their number."""
+    named = [layer for each in sections if each for layer in each.layers or []]
+    return 2 + max([2, *(layer for layer in named if isinstance(layer, int))])
+
+
 def _replacements(folder, name, data):
     study = load_study([ROOT / f"studies/{name}.yaml"])
     policies, prms = {}, {}
     for key, policy in study.policies.items():
         thinking = policy.resolved_style.thinking
         if not (model := folder / thinking).exists():
-            stand_ins.save_policy(model, thinking, layers=4)
+            stand_ins.save_policy(model, thinking, layers=_depth(study.steering))
         policies[key] = {"model": str(model)}
     for key, prm in study.prms.items():
-        # The studies read layer 15.
-        model = SAVE[prm.layout](folder / key, num_hidden_layers=17, **stand_ins.SHAPE)
+        model = SAVE[prm.layout](
+            folder / key, num_hidden_layers=_depth(study.sae, study.features), **stand_ins.SHAPE
+        )
         prms[key] = {"model": str(model)}
     # The mirror lacks the problems of one SAE corpus.
     other = {"hub": None, "path": str(data / "problems/gsm8k_train.jsonl.gz")}
