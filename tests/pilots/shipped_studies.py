@@ -21,6 +21,7 @@ from steplens.config.load import load_study
 from steplens.core.storage import read_provenance
 
 VLLM_PYTHON = ROOT / ".venv-vllm/bin/python"
+LIGHT_RULES = "segment dump_boundaries direction direction_quality direction_transfer lens".split()
 
 
 def _depth(*sections):
@@ -106,7 +107,14 @@ def test_reflection_under_slurm_with_a_broken_policy(tmp_path, shared_data):
     os.truncate(broken / "model.safetensors", 10_000)
     replacements["policies"]["qwq-32b"] = {"model": str(broken)}
     replacements["runtime"] = {"engine": "transformers"}
-    options = [*PROFILE, "--retries=0"]
+    # Starting a job takes longer than running it, so more of them go together than is usual.
+    profile = yaml.safe_load((ROOT / "profiles/slurm/profile.yaml").read_text())
+    for rule in LIGHT_RULES:
+        profile["groups"][rule] = "rest-{policy}"
+    profile["group-components"]["rest-{policy}"] = 100
+    (tmp_path / "cluster").mkdir()
+    (tmp_path / "cluster/profile.yaml").write_text(yaml.safe_dump(profile))
+    options = ["--profile=cluster", *PROFILE[1:], "--retries=0", "--local-cores=1"]
     status, answer, printed = _pilot(tmp_path, "reflection", replacements, *options)
     assert status == 1 and answer["partial"], printed
     assert "(policy qwq-32b;" in printed and "its weights cannot be read" in printed

@@ -85,7 +85,9 @@ def _changes(study: Study) -> Iterator[tuple[list[str], Any]]:
         yield ["search", "problems"], _at_most(study.search.problems, _PROBLEMS // 2)
     for name, dataset in study.datasets.items():
         yield ["datasets", name, "shards"], 1
-        yield ["datasets", name, "samples"], dataset.samples and min(dataset.samples, _SAMPLES)
+        # Without `samples`, an SAE's corpus would be sampled until it had all its tokens.
+        samples = dataset.samples or study.generation.samples
+        yield ["datasets", name, "samples"], min(samples, _SAMPLES)
         if not dataset.evaluate or any(name in each.traces for each in study.policies.values()):
             yield ["datasets", name, "limit"], _at_most(dataset.limit, _PROBLEMS)
     for name, corpus in study.corpora.items():
@@ -116,6 +118,7 @@ def _fewer_layers(study: Study) -> Iterator[tuple[list[str], Any]]:
     loaded = (layer for layers in study.sae.load.values() for layer in layers)
     last = _two_of(study.sae.layers, depths)[-1]
     yield ["sae", "layers"], sorted({first, last, *loaded})
+    # More steps than this would only repeat the pilot's few traces.
     corpus = _PROBLEMS * _SAMPLES * study.generation.max_tokens
     steps = min(max(2, corpus // study.sae.batch_size), _SAE_STEPS)
     yield ["sae", "tokens"], min(study.sae.tokens, steps * study.sae.batch_size)
