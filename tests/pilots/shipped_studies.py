@@ -8,20 +8,30 @@ import os
 import shutil
 import subprocess
 import sys
+import zlib
 
 import polars as pl
 import pytest
 import stand_ins
 import yaml
 from makers import SAVE
+from mock_api import chat
 from runner.on_slurm import PROFILE
 from runner.small_study import ROOT
 
 from steplens.config.load import load_study
 from steplens.core.storage import read_provenance
+from steplens.report.contents import all_figures
 
 VLLM_PYTHON = ROOT / ".venv-vllm/bin/python"
-LIGHT_RULES = "segment dump_boundaries direction direction_quality direction_transfer lens".split()
+LIGHT_RULES = [
+    "segment",
+    "dump_boundaries",
+    "direction",
+    "direction_quality",
+    "direction_transfer",
+    "lens",
+]
 
 
 def _depth(*sections):
@@ -56,10 +66,8 @@ def _replacements(folder, name, data):
     }
 
 
-def _pilot(folder, name, replacements, *options, python=sys.executable):
-    (folder / "stand-ins.yaml").write_text(yaml.safe_dump(replacements))
-    command = [python, "-c", "from steplens.cli import main; main()", "run", "--pilot", "--json"]
-    command += [f"studies/{name}.yaml", "stand-ins.yaml", *options]
+def _run(folder, *arguments, python=sys.executable):
+    command = [python, "-c", "from steplens.cli import main; main()", "run", *arguments]
     # vLLM would spend a minute compiling its sampler, and without bytecode minutes starting.
     variables = os.environ | {"HF_HUB_OFFLINE": "1", "TORCHDYNAMO_DISABLE": "1"}
     variables.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -67,9 +75,15 @@ def _pilot(folder, name, replacements, *options, python=sys.executable):
         done = subprocess.run(
             command, cwd=folder, env=variables, stdout=subprocess.PIPE, stderr=log, timeout=3000
         )
-    printed = (folder / "run.log").read_text()
-    assert done.stdout, printed
-    return done.returncode, json.loads(done.stdout), printed
+    return done.returncode, done.stdout, (folder / "run.log").read_text()
+
+
+def _pilot(folder, name, replacements, *options, **python):
+    (folder / "stand-ins.yaml").write_text(yaml.safe_dump(replacements))
+    files = [f"studies/{name}.yaml", "stand-ins.yaml"]
+    status, result, printed = _run(folder, "--pilot", "--json", *files, *options, **python)
+    assert result, printed
+    return status, json.loads(result), printed
 
 
 def _table(results, name):
@@ -118,10 +132,40 @@ def test_reflection_under_slurm_with_a_broken_policy(tmp_path, shared_data):
     status, answer, printed = _pilot(tmp_path, "reflection", replacements, *options)
     assert status == 1 and answer["partial"], printed
     assert "(policy qwq-32b;" in printed and "its weights cannot be read" in printed
-    assert "Left out" not in printed and printed.endswith("so would the whole study.\n")
+    assert "Left out" not in printed and printed.endswith("at full size too.\n")
     partial = tmp_path / "results/reflection-pilot/partial"
     sound = replacements["policies"].keys() - {"qwq-32b"}
     for name in ("accuracy", "directions", "neurons"):
         assert {*_table(partial, name)["policy"]} == sound
     assert _table(partial, "steering")["accuracy"].count()
     assert "Partial results." in (partial / "report.html").read_text()
+
+
+def test_a_sound_study_is_ready_and_pays_for_no_trace_twice(tmp_path, api):
+    def answer(_path, body):
+        seed = zlib.crc32(json.dumps(body).encode())
+        return chat(f"The answer is \\boxed{{{5 + seed % 2}}}.")
+
+    api.answer = answer
+    rows = ({"problem": f"What is 5 + {n} - {n}?", "answer": "5"} for n in range(160))
+    (tmp_path / "sums.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    (tmp_path / "reward.py").write_text("def score(problem, steps):\n    return [0.5] * len(steps)")
+    study = {
+        "study": "mine",
+        "datasets": {"sums": {"source": "sums.jsonl", "shards": 2}},
+        "policies": {"p": {"kind": "standard", "endpoint": api.endpoint}},
+        "prms": {"r": {"function": "reward.py:score"}},
+        "generation": {"samples": 2},
+        "report": {"leave_out_figures": [*all_figures()]},
+    }
+    (tmp_path / "mine.yaml").write_text(yaml.safe_dump(study))
+    status, result, printed = _run(
+        tmp_path, "mine.yaml", "--pilot", "--json", "-c1", "-C", "seed=3"
+    )
+    assert status == 0 and json.loads(result)["ready"], printed
+    assert printed.endswith("mine is ready: run it without --pilot.\n")
+    assert not (tmp_path / "results/mine/report.html").exists()
+    target = "results/mine/grades/p/sums/sampled.parquet"
+    status, _, printed = _run(tmp_path, "mine.yaml", "--cores=1", "-C", "seed=3", "--", target)
+    assert status == 0, printed
+    assert sum("What is 5 + " in json.dumps(body) for body in api.seen) == 2 * 160

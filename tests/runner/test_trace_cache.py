@@ -180,3 +180,19 @@ def test_a_pilot_grows_into_the_study_that_a_fresh_run_gives(tmp_path, policy_fo
     assert _tokens(grown / sampled) == _tokens(fresh / sampled)
     tables = (pl.read_csv(each / "results/small/tables/accuracy.csv") for each in (grown, fresh))
     assert_frame_equal(*tables)
+
+
+@pytest.mark.parametrize("call", [_generate, _search])
+def test_a_study_takes_over_the_traces_of_its_pilot_if_they_fit(make_study, call):
+    pilot, problems = make_study(study="small-pilot"), Path("results/small-pilot/problems")
+    problems.mkdir(parents=True)
+    write_problems(problems / "sums.parquet", PROBLEMS[:2], {})
+    assert _drawn(pilot, call(pilot), Path("results/small-pilot/out/0.parquet")) == 4
+    other = make_study(seed=1)
+    assert _drawn(other, call(other)) == 12
+    study = make_study()
+    assert _drawn(study, call(study)) == 8
+    shutil.rmtree("results/small-pilot")
+    assert _drawn(study, call(study)) == 0
+    assert _drawn(study, call(study), FRESH) == 12
+    assert _tokens(OUTPUT) == _tokens(FRESH)

@@ -152,7 +152,10 @@ def judge_pilot(options: StudyOptions, pilot: Study) -> list[Finding]:
     plan([*map(str, options.files)], config=[*options.overrides])
     tables = load_tables(root(pilot))
     faults = _faults(study, options)
-    doubts = [*_of_traces(study, tables), *_of_size(study, options)]
+    doubts = [*_of_traces(study, tables), *_of_size(study)]
+    if study.steering:
+        sweeps = sweep_warnings(study, list_jobs(options), problem_counts(study), Assumptions())
+        doubts += [each.removeprefix("Warning: ") for each in sweeps]
     findings = [
         *(Finding("pilot", "cannot_tell", f"Would fail: {text}") for text in faults),
         *(Finding("pilot", "inconclusive", f"Would stay inconclusive: {text}") for text in doubts),
@@ -199,7 +202,7 @@ def _of_traces(study: Study, tables: dict[str, pl.DataFrame]) -> Iterator[str]:
                     yield f"{policy} never {name} in the pilot, so it would have no direction."
 
 
-def _of_size(study: Study, options: StudyOptions) -> Iterator[str]:
+def _of_size(study: Study) -> Iterator[str]:
     assumed, counts = Assumptions(), problem_counts(study)
     spread = NormalDist().inv_cdf((1 + study.statistics.confidence) / 2)
     needed = math.ceil(assumed.changed_answers * (spread / _LARGE_GAIN) ** 2)
@@ -216,6 +219,3 @@ def _of_size(study: Study, options: StudyOptions) -> Iterator[str]:
         is_single = (dataset.samples or study.generation.samples) == 1
         if is_single and not (study.search or name in study.policies[policy].traces):
             yield f"one sample of each problem of {name} leaves a PRM no choice; take more."
-    if study.steering:
-        warnings = sweep_warnings(study, list_jobs(options), counts, assumed)
-        yield from (each.removeprefix("Warning: ") for each in warnings)

@@ -3,10 +3,9 @@
 import json
 import os
 import sys
-import time
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import ExitStack, chdir, contextmanager, redirect_stdout, suppress
+from contextlib import ExitStack, chdir, contextmanager, redirect_stdout
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Self
@@ -20,6 +19,7 @@ from steplens.config.specs import root
 from steplens.config.study import Study
 from steplens.errors import InputError
 from steplens.runner.answers import PRINTED_BY_CALLER, print_answers
+from steplens.runner.failures import partial_folders
 from steplens.runner.paths import ON_CHANGE
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ def run(as_json: AsJson = False, fail_on: FailOn = None, pilot: _Pilot = False) 
     has_findings = _runs_jobs(parsed) and _makes_report(parsed)
     output = Output.of(as_json, fail_on, has_findings=has_findings)
     files = [str(Path(file).absolute()) for file in parsed.configfile]
-    folder, started = Path(parsed.directory or ".").absolute(), time.time()
+    folder = Path(parsed.directory or ".").absolute()
     folder.mkdir(parents=True, exist_ok=True)
     with chdir(folder):
         whole = options = StudyOptions.of(files, None, parsed.config)
@@ -90,10 +90,11 @@ def run(as_json: AsJson = False, fail_on: FailOn = None, pilot: _Pilot = False) 
         with output.only_json_on_stdout():
             run_snakemake(arguments, on_change, is_verbose=_OWN_OUTPUT in words)
     except SystemExit:
-        with suppress(InputError, OSError), chdir(folder):
-            output.give_partial(options.load(), started)
-        if pilot:
-            print("The pilot failed, and so would the whole study.", file=sys.stderr)
+        # Snakemake also ends so on bad arguments, and when it is interrupted.
+        while partial_folders:
+            output.give_partial(partial_folders.pop())
+            if pilot:
+                print("Not ready: what failed here would fail at full size too.", file=sys.stderr)
         raise
     with chdir(folder):
         if has_findings and pilot:
@@ -101,7 +102,7 @@ def run(as_json: AsJson = False, fail_on: FailOn = None, pilot: _Pilot = False) 
             with output.only_json_on_stdout():
                 findings = judge_pilot(whole, study)
             verdicts = {each.verdict for each in findings}
-            output.conclude(study, root(study), findings, ready=verdicts == {"measured"})
+            output.conclude(root(study), findings, ready=verdicts == {"measured"})
             raise typer.Exit(1 if "cannot_tell" in verdicts else 0)
         if has_findings:
             output.give(options.load(), whole=False)
@@ -151,28 +152,21 @@ class Output:
         findings = read_findings(root(study) / "findings.json")
         with self.only_json_on_stdout():
             print_answers(study, whole=whole)
-        self.conclude(study, root(study), findings)
+        self.conclude(root(study), findings)
 
-    def give_partial(self, study: Study, since: float) -> None:
-        """After a failure. What an earlier run left is not given for this one's."""
+    def give_partial(self, folder: Path) -> None:
         from steplens.core.findings import read_findings
-        from steplens.runner.manifest import PARTIAL
 
-        file = root(study) / PARTIAL / "findings.json"
-        if file.stat().st_mtime >= since:
-            self._print_json(study, file.parent, read_findings(file), partial=True)
+        findings = read_findings(folder / "findings.json")
+        self._print_json(folder.parent.name, folder, findings, partial=True)
 
-    def _print_json(
-        self, study: Study, folder: Path, findings: "list[Finding]", **marks: bool
-    ) -> None:
+    def _print_json(self, study: str, folder: Path, found: "list[Finding]", **marks: bool) -> None:
         if self.as_json:
-            content = {"study": study.study, "report": str(folder.absolute() / "report.html")}
-            print(json.dumps(content | marks | {"findings": [*map(asdict, findings)]}, indent=1))
+            content = {"study": study, "report": str(folder.absolute() / "report.html"), **marks}
+            print(json.dumps(content | {"findings": [*map(asdict, found)]}, indent=1))
 
-    def conclude(
-        self, study: Study, folder: Path, findings: "list[Finding]", **marks: bool
-    ) -> None:
-        self._print_json(study, folder, findings, **marks)
+    def conclude(self, folder: Path, findings: "list[Finding]", **marks: bool) -> None:
+        self._print_json(folder.name, folder, findings, **marks)
         if failed := sorted(self.fail_on & {finding.verdict for finding in findings}):
             print(f"steplens: a finding has the verdict {' or '.join(failed)}", file=sys.stderr)
             raise typer.Exit(_FAILED_ON_VERDICT)
@@ -190,13 +184,22 @@ def run_snakemake(arguments: list[str], on_change: str, *, is_verbose: bool = Fa
 
     parsed = cli.get_argument_parser().parse_args(arguments)
     is_plain = is_verbose or not _runs_jobs(parsed) or parsed.logger or parsed.printshellcmds
-    _snakemake(
-        {PRINTED_BY_CALLER: "1"} | ({ON_CHANGE: on_change} if on_change else {}),
+    variables = {PRINTED_BY_CALLER: "1"} | ({ON_CHANGE: on_change} if on_change else {})
+    defaults = [
         *([] if parsed.cores or parsed.jobs or parsed.profile else ["--cores=all"]),
         *([] if is_plain else ["--logger=steplens"]),
         f"--snakefile={workflow_folder() / 'Snakefile'}",
-        *arguments,
-    )
+    ]
+    os.environ.update(variables)
+    try:
+        # In this process, so that a signal for it reaches Snakemake.
+        cli.main([*defaults, *arguments])
+    except SystemExit as end:
+        if end.code:
+            raise
+    finally:
+        for name in variables:
+            del os.environ[name]
 
 
 def _for_snakemake(words: list[str]) -> list[str]:
@@ -240,21 +243,6 @@ def _without_configfile_flags(words: list[str]) -> Iterator[tuple[str, bool]]:
         else:
             yield word, False
         flag = "" if start.endswith("=") else flag
-
-
-def _snakemake(variables: dict[str, str], *arguments: str) -> None:
-    """In this process, so that a signal for it reaches Snakemake. Returns only if all went well."""
-    from snakemake import cli
-
-    os.environ.update(variables)
-    try:
-        cli.main(list(arguments))
-    except SystemExit as end:
-        if end.code:
-            raise
-    finally:
-        for name in variables:
-            del os.environ[name]
 
 
 def _runs_jobs(parsed: Namespace) -> bool:

@@ -22,7 +22,7 @@ from steplens.report.stages import report
 from steplens.report.stages.figure import draw_figure
 from steplens.report.stages.table import Part, joined
 from steplens.runner.calls import validated, walk
-from steplens.runner.failures import Failure, described
+from steplens.runner.failures import Failure, described, partial_folders
 from steplens.runner.graph import Graph, Node
 from steplens.runner.job import Job, publish
 from steplens.runner.manifest import PARTIAL, Folder
@@ -43,8 +43,9 @@ def write_partial(
     ):
         results = _Finished(study, graph, Path(scratch))
         results.write(tables, notes)
-        publish(results.out, root(study) / PARTIAL)
-        print(f"Partial results: {(root(study) / PARTIAL).absolute()}/report.html", file=sys.stderr)
+        publish(results.out, folder := root(study).absolute() / PARTIAL)
+        partial_folders.append(folder)
+        print(f"Partial results: {folder / 'report.html'}", file=sys.stderr)
 
 
 @contextmanager

@@ -7,6 +7,8 @@ from typing import NamedTuple
 _OWN = "steplens: "
 _CAUSE_LINES = 12
 KILLED = "It was probably killed, for lack of memory or time."
+partial_folders: list[Path] = []
+"""Those that a run in this process has written, for the command that started it."""
 
 
 class Failure(NamedTuple):
