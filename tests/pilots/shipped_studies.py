@@ -24,13 +24,9 @@ from steplens.core.storage import read_provenance
 from steplens.report.contents import all_figures
 
 VLLM_PYTHON = ROOT / ".venv-vllm/bin/python"
-LIGHT_RULES = [
-    "segment",
-    "dump_boundaries",
-    "direction",
-    "direction_quality",
-    "direction_transfer",
-    "lens",
+JOINED_RULES = [
+    *("segment", "dump_boundaries", "direction", "direction_quality", "direction_transfer", "lens"),
+    *("deploy", "steer_trial", "steer_layer", "steer", "grade_steered"),
 ]
 
 
@@ -123,7 +119,7 @@ def test_reflection_under_slurm_with_a_broken_policy(tmp_path, shared_data):
     replacements["runtime"] = {"engine": "transformers"}
     # Starting a job takes longer than running it, so more of them go together than is usual.
     profile = yaml.safe_load((ROOT / "profiles/slurm/profile.yaml").read_text())
-    for rule in LIGHT_RULES:
+    for rule in JOINED_RULES:
         profile["groups"][rule] = "rest-{policy}"
     profile["group-components"]["rest-{policy}"] = 100
     (tmp_path / "cluster").mkdir()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 _OWN = "steplens: "
 _CAUSE_LINES = 12
-KILLED = "It was probably killed, for lack of memory or time."
+KILLED = "It was probably killed: for lack of memory or time, or with a job of its group."
 partial_folders: list[Path] = []
 """Those that a run in this process has written, for the command that started it."""
 

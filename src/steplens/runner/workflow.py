@@ -197,14 +197,16 @@ class Jobs:
         return any(node.rule == rule for node in self._written)
 
     def failures(self) -> list[Failure]:
-        """A group fails whole, but its members that had finished are not the cause."""
-        folder, failed = Folder(root(self._study)), self._workflow.scheduler.failed
-        jobs = [job for each in failed for job in (each.jobs if each.is_group() else [each])]
-        return [
-            Failure(job.rule.name, dict(job.wildcards_dict), str(job.log[0]))
-            for job in jobs
-            if job.log and not folder.is_current(Path(job.output[0]))
-        ]
+        """A group fails whole, but its members that had finished or not begun are no cause."""
+        folder, found = Folder(root(self._study)), []
+        for failed in self._workflow.scheduler.failed:
+            members = [
+                Failure(job.rule.name, dict(job.wildcards_dict), str(job.log[0]))
+                for job in (failed.jobs if failed.is_group() else [failed])
+                if job.log and not folder.is_current(Path(job.output[0]))
+            ]
+            found += [each for each in members if Path(each.log).exists()] or members
+        return found
 
     def remove_partial(self) -> None:
         """Once all tables of the report are whole, what an earlier failure left only misleads."""
@@ -296,7 +298,7 @@ class Jobs:
         return self.time_limit(node.planned, default)
 
     def maker(self, path: str) -> PlannedJob | None:
-        node = self._graph.producer(path)
+        node = self.graph.producer(path)
         return node.planned if node else None
 
     def _group_size(self, rule: str) -> int:
