@@ -75,7 +75,6 @@ def test_text_after_the_turn_is_removed_and_counted(responses):
         ([{"response": "<reasoning>5, or"}], "none", "--think-open"),
         ([{"response": "<think>\nOne.\nTwo.\n</think>\n\nFour."}], "tags", "--separator"),
         ([{"response": "4", "gold": gold} for gold in ("4", "unknown")], "tags", "for a gold"),
-        ([{"response": "\\boxed{5}", "answer": "5", "correct": False}], "tags", "--column gold= "),
         ([{"response": "[THINK]5[/THINK]4"}], "none", "kind: reasoning"),
         ([{"response": "One.\nTwo.\nFour."}], "tags", "--separator '\\n'"),
         ([{"response": "4", "gold": "N/A"}], "tags", "1 rows have 'N/A' for a gold"),

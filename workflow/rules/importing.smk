@@ -73,12 +73,17 @@ use rule _job as caveats with:
     params:
         dataset=lambda w: CONTENT[w.dataset],
         recorded=lambda w: {
-            name: {"source": policy.traces[w.dataset], "style": policy.resolved_style}
+            name: {
+                "source": policy.traces[w.dataset],
+                "style": policy.resolved_style,
+                "trust": policy.traces[w.dataset].trust,
+            }
             for name, policy in sorted(study.policies.items())
             if w.dataset in policy.traces
         },
         seed=study.seed,
         need_gold=lambda w: needs_gold(study, w.dataset),
+        grades=not study.grading.function,
 
 
 use rule _job as corpus with:

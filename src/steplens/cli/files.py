@@ -23,6 +23,7 @@ from steplens.cli.options import (
     Layout,
     PrmSeparator,
     Problems,
+    Scores,
     Separator,
     Signature,
     ThinkClose,
@@ -41,6 +42,7 @@ from steplens.errors import InputError
 
 def import_file(
     file: File,
+    scores: Scores = None,
     column: Columns = None,
     problems: Problems = None,
     where: Where = None,
@@ -54,7 +56,7 @@ def import_file(
     """Show how a file of responses is read: one JSON line for each, and notes on stderr."""
     # Imported here, so that `--help` and the other commands do not wait for Arrow.
     from steplens.importing.labels import holds_labels, solution_rows
-    from steplens.importing.samples import Samples
+    from steplens.importing.samples import Samples, given_scores
     from steplens.importing.table import open_table
 
     style = style_of(think_open, think_close, separator)
@@ -64,13 +66,20 @@ def import_file(
             text = style.separator.join(solution.steps)
             _print(solution.problem, text, None, steps=len(solution.steps), labels=solution.labels)
     else:
-        for _, problem, trace in Samples(table, style, need_gold=True):
+        samples = Samples(table, style, need_gold=True)
+        samples.check()
+        recorded = given_scores(table, style, scores or [])
+        for number, (_, problem, trace) in enumerate(samples):
+            more: dict[str, Any] = {"tokens": trace.spent_tokens} if table.column("tokens") else {}
+            if recorded:
+                more["scores"] = {name: own.get(number) for name, own in recorded.items()}
             _print(
                 problem.text,
                 trace.text,
                 problem.gold,
                 steps=len(trace.step_ends),
                 finish=trace.finish,
+                **more,
             )
     print(table.report.summary(listed=None), file=sys.stderr)
 
@@ -99,6 +108,7 @@ def grade_file(
     table = samples.table
     if not (table.column("gold") or table.column("correct") or problems or function):
         raise table.missing("gold", f", or supply the golds with {SUPPLY_PROBLEMS}{OR_OWN_GRADES}")
+    samples.check(grades=not function)
     verdicts: Counter[bool | None] = Counter()
     with Grader(function=function) as grader:
         for place, problem, trace in samples:
@@ -176,9 +186,11 @@ def score(
             for s, _ in solution_rows(table)
         )
     else:
+        samples = Samples(table, style, need_gold=True)
+        samples.check(grades=False)
         rows = (
             (response_of(trace), {"response": trace.text, "gold": problem.gold})
-            for _, problem, trace in Samples(table, style, need_gold=True)
+            for _, problem, trace in samples
         )
     # A file that cannot be used is refused before gigabytes of weights are fetched.
     first = list(islice(rows, 1))

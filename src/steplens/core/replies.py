@@ -30,6 +30,15 @@ _TEXT_FIELDS = (
     *("thinking", "reasoning", "think", "text", "content", "summary", "refusal"),
     *("reasoning_content", "reasoningContent", "reasoningText"),
 )
+TOOL_RESULT = re.compile(
+    r"\s*(?:[<\[]\|?|```)?(?:tool|function|execution|code|search)[_ -]?"
+    r"(?:response|result|output)s?\b|\s*observation:"
+    r"|\s*(?:<|```)(?:output|result|observation|information|interpreter|stdout)s?\b",
+    re.I,
+)
+_TOOL_CALL = re.compile(
+    r"(?:</(?:tool\w*|function\w*|search|python|code|execute)>|^Action(?: Input)?:.*)\s*\Z", re.M
+)
 SERIALISED = re.compile(
     r"""["'](?:role|type)["']: ?["'](?:assistant|model|ai|thinking|reasoning)["']"""
 )
@@ -94,7 +103,9 @@ def last_exchange(value: Any) -> dict[str, Any] | None:
             replies.append(_said(turn))
         elif not speaker and isinstance(turn, dict) and turn.get("type") and not turn.get("role"):
             unread.append(str(turn["type"]))
-        elif speaker and (question := _said(turn)).text:  # A tool's result has no text.
+        elif speaker and (question := _said(turn)).text:  # A tool's result has no text,
+            if replies and is_tool_result(question.text, replies[-1]):  # unless it is typed in.
+                continue
             exchange, replies, unread = {"user": question.text}, [], [*question.left_out]
     if replies:
         thinking = "\n\n".join(reply.thinking for reply in replies if reply.thinking)
@@ -103,6 +114,12 @@ def last_exchange(value: Any) -> dict[str, Any] | None:
         exchange["assistant"] = Reply(replies[-1].text, thinking, left_out)
         exchange["reasoning"] = thinking
     return exchange or {"user": None}
+
+
+def is_tool_result(text: str, after: Reply) -> bool:
+    """Whether a user's turn only hands the model what a tool returned."""
+    calls = _TOOL_CALL.search(after.text[-2000:])
+    return bool(TOOL_RESULT.match(text) or (calls and not text.rstrip().endswith("?")))
 
 
 def _holds_a_reply(value: Any) -> bool:

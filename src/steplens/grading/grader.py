@@ -49,6 +49,7 @@ class Grader:
 
     `rel_tol` applies to rounded numbers where a problem has no tolerance of its own. `seconds`
     and `memory_mb` limit each comparison, program or call of the checker that `function` names.
+    Without `algebra` no process is started, and what would need sympy is left ungraded.
     """
 
     def __init__(
@@ -60,7 +61,9 @@ class Grader:
         run_code: bool = False,
         allow_network: bool = False,
         function: str | None = None,
+        algebra: bool = True,
     ) -> None:
+        self._algebra = algebra
         self._rel_tol = rel_tol
         self._seconds = seconds
         self._memory_mb = memory_mb
@@ -201,6 +204,8 @@ class Grader:
         settled = _settled(gold, answer, tolerance, unit, several)
         if not isinstance(settled, _Unsettled):
             return settled
+        if not self._algebra:
+            return None, "only algebra could tell"
         gold, answer = settled
         try:
             return self._worker.compare(

@@ -1,6 +1,7 @@
 """The training step at which a response was sampled, from a column or from a file's name."""
 
 import re
+from itertools import chain
 from pathlib import PurePath
 from typing import Any
 
@@ -10,6 +11,7 @@ from steplens.importing.table import Table
 _NUMBERED = re.compile(r"(?i)(?<![a-z])(?:step|checkpoint|ckpt|iter(?:ation)?)[-_= ]?(\d+)(k?)\b")
 _WHOLE = re.compile(r"(\d{1,9})(?:\.0)?()")
 _UNTRAINED = re.compile(r"(?i)\b(?:base|init|initial|sft|untrained)\b")
+_LONGEST_NAME = 200
 
 
 def step_in(value: Any) -> int | None:
@@ -37,4 +39,13 @@ def choose_step(table: Table) -> Column | None:
         # "qwen-base" and "llama-sft" name models.
         return None not in steps and (any(steps) or not table.text_size[column])
 
-    return table.assign("step", next(iter(table.candidates("step", holds_steps)), None))
+    def names_checkpoints(column: Column) -> bool:
+        cells = {str(get(row.values, column)).replace("_", "-") for row in table.sample()}
+        short = [cell for cell in cells if len(cell) < _LONGEST_NAME and " " not in cell]
+        runs = {_NUMBERED.sub("", cell) for cell in short if _NUMBERED.search(cell)}
+        return len(short) == len(cells) > 1 and len(runs) == 1 and holds_steps(column)
+
+    # Under any name, values such as "step-200" and "step-500" are the checkpoints of one run.
+    others = (key for key in table.free_columns() if table.text_size[key] and len(key) == 1)
+    found = chain(table.candidates("step", holds_steps), filter(names_checkpoints, others))
+    return table.assign("step", next(found, None))

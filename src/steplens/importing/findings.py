@@ -12,6 +12,8 @@ class CaveatRow:
 
     caveat: str
     """What reading the file dropped, merged or doubted."""
+    shift: float = 0
+    """The share of responses whose grades it puts in doubt, by which a gain could move."""
 
 
 CAVEATS = Table("caveats", CaveatRow, "What reading the datasets and traces left out")
@@ -26,7 +28,7 @@ def import_caveats(results: Results, policy: str, dataset: str) -> list[Caveat]:
     }
     by_policy = results.by(CAVEATS, "policy", dataset=dataset)
     return [
-        Caveat(f"In the {file}, {row.caveat}.", where=where)
+        Caveat(f"In the {file}, {row.caveat}.", where=where, shift=(-row.shift, row.shift))
         for owner, (file, where) in files.items()
         for row in by_policy.get(owner, [])
     ]

@@ -6,7 +6,7 @@ cannot say on which line an error lies, and holds a string of any length before 
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, TextIO
 
@@ -151,6 +151,11 @@ def document_rows(file: File, key: str | None, report: ImportReport) -> Callable
         outline, lists = _outline(stream, ()) if stream.peek() == "{" else (None, {})
         if outline is None or stream.peek():
             return partial(_top_level, file)
+    if outline.keys() >= {"columns", "data"} and all(
+        isinstance(outline[name], list) and isinstance(next(iter(outline[name]), None), kind)
+        for name, kind in (("columns", str), ("data", list))
+    ):
+        return partial(_under_header, file)
     paths = {".".join(path): path for path in lists}
     is_row = any(map(is_known, outline))
     if key := key or _rows_key(file, outline, lists):
@@ -185,6 +190,30 @@ def ungrouped(read: Callable[[], _Rows]) -> _Rows:
         for number, inner in enumerate(groups[0], 1):
             own = shared | inner if isinstance(inner, dict) else inner
             yield _row(f"{row.place}, row {number}", own)
+
+
+def unbatched(read: Callable[[], _Rows], columns: Mapping[str, str]) -> _Rows:
+    """The rows of a batch, which has a list of different questions and other lists as long."""
+    for row in read():
+        values = row.values if isinstance(row, Row) else {}
+        lists = {key: cell for key, cell in values.items() if type(cell) is list and cell[1:]}
+        asked = (key for key in lists if names_a_problem(key) or key == columns.get("problem"))
+        # A list of messages, of parts or of token ids is one question.
+        questions = next((lists[key] for key in asked if all(map(_is_question, lists[key]))), [])
+        batch = {key: cell for key, cell in lists.items() if len(cell) == len(questions)}
+        responds = (
+            key == columns.get("response") or tier("response", (key,)) == 0 for key in batch
+        )
+        if not any(responds) or all(question == questions[0] for question in questions):
+            yield row
+            continue
+        for at in range(len(questions)):
+            own = values | {key: cell[at] for key, cell in batch.items()}
+            yield Row(f"{row.place}, row {at + 1}", own)
+
+
+def _is_question(value: Any) -> bool:
+    return isinstance(value, str) or last_exchange(value) is not None
 
 
 def _starts_with_a_row(items: list[Any]) -> bool:
@@ -272,7 +301,22 @@ def _top_level(file: File) -> _Rows:
                 yield _row(f"row {number}", value)
 
 
+def _under_header(file: File) -> _Rows:
+    """A table of Weights & Biases, or one that pandas wrote with `orient="split"`."""
+    header = [str(name) for name in _values_under(file, ("columns",))]
+    for number, cells in enumerate(_values_under(file, ("data",)), 1):
+        if isinstance(cells, list) and len(cells) == len(header):
+            yield Row(f"row {number}", dict(zip(header, cells, strict=True)))
+        else:
+            yield Unusable(f"row {number}", f"is not a list of {len(header)} cells")
+
+
 def _under_key(file: File, wanted: _Path) -> _Rows:
+    for number, value in enumerate(_values_under(file, wanted), 1):
+        yield _row(f"row {number}", value)
+
+
+def _values_under(file: File, wanted: _Path) -> Iterator[Any]:
     def values(stream: JsonStream, path: _Path) -> Iterator[Any]:
         if path == wanted and stream.peek() == "{":
             members = (stream.value() for _ in stream.keys())  # noqa: SIM118 (not a dict)
@@ -286,8 +330,7 @@ def _under_key(file: File, wanted: _Path) -> _Rows:
             _outline(stream, path)
 
     with file.text() as text:
-        for number, value in enumerate(values(JsonStream(text, file.name), ()), 1):
-            yield _row(f"row {number}", value)
+        yield from values(JsonStream(text, file.name), ())
 
 
 def _keyed(file: File) -> _Rows:

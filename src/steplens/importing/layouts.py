@@ -149,7 +149,6 @@ LAYOUTS = [
         ("incorrect_answer_1", "multiple_choice_string", "answer"),
         _roles(gold="answer", options="multiple_choice_string", response="model_outputs"),
     ),
-    Layout("evalchemy", ("model_output", "model_answer"), _roles(response="model_output")),
     Layout(
         "ARC",
         ("choices.text", "choices.label"),

@@ -60,6 +60,49 @@ _TIERS = {
 ROLES = [*_TIERS, "rows"]
 
 
+_OF_MODEL = r"model|pred|extract|pars|llm|generat|response|output|completion|given|student|\bmaj"
+_OF_GOLD = r"gold|truth|\bgts?\b|\bref\b|reference|expect|target|canonical|official|oracle"
+_JUDGE = r"judge|grader|critic|verifier|feedback|annotat|review"
+_NEVER = "(?!)"
+# For each kind, the words that hint at it and those that speak against it.
+_HINTS = {
+    "response": (
+        r"respon|output|completion|generat|\braw\b|\bfull\b|reply|trace|rollout",
+        _OF_GOLD,
+    ),
+    "gold": (
+        rf"{_OF_GOLD}|answer|\bans\b|label|solution\b|\bkey\b",
+        rf"{_OF_MODEL}|{_JUDGE}|\bis\b",
+    ),
+    "extracted": (
+        r"extract|parsed|\bpred(?:s|iction|ictions|icted)?$|\bgot$"
+        r"|(?:pred\w*|model) answers?$|filtered",
+        rf"{_OF_GOLD}|\b(?:ok|is|method|success\w*|fail\w*)\b",
+    ),
+    "correct": (
+        r"correct(?:ness)?$|\bacc\b|accuracy|exact match|\bem$"
+        r"|pred ok|\bsolved$|is right|math verify",
+        rf"{_JUDGE}|incorrect|format|\b(?:maj\w*|any|mean|avg|num|n|prm|rm|steps?)\b",
+    ),
+    "reward": (r"reward|score|\bpass|success|grade|verdict|\beval|format|\bok\b|valid", _NEVER),
+    "thinking": (r"think|thought|\bcot\b|reasoning|scratch", rf"{_OF_GOLD}|{_JUDGE}"),
+    "step": (r"\b(?:iter|iteration|update|epoch|episode|ckpt|checkpoint)\b", r"num|max|count"),
+    "score": (r"reward|score|\b(?:[op]?rm|logit|value)\b", r"token|model|name"),
+    "judge": (_JUDGE, _NEVER),
+    "prompt": (r"prompt|question|problem|input|query|system|instruction", r"respon|completion"),
+    "tokens": (r"\blen(?:gth)?s?\b|tok|eval count", r"char|word"),
+    "cut": (
+        r"truncat|cut ?off|clipped|overlong|incomplete|unfinished|(?:hit|reach|exceed|stopped).*"
+        r"(?:max|limit|len|cap)|(?:max|limit|len).*(?:hit|reach|exceed)",
+        r"\b(?:not|no|non|mask|allow\w*)\b|truncation side",
+    ),
+    "finished": (r"finish|complete|terminat|\bended|\beos\b|stop|\bdone\b", _NEVER),
+}
+VERDICTS = ("correct", "extracted", "reward")
+SHORT = 60
+"""The characters below which a text is a bare answer, and no response."""
+
+
 @lru_cache(maxsize=4096)
 def normal(name: str) -> str:
     """`Model Answer`, `modelAnswer` and `model_answer` are one name."""
@@ -82,6 +125,26 @@ def tier(role: str, path: tuple[str, ...]) -> int | None:
     """The tier in which the end of a nested column's name stands for a role."""
     ranks = _RANKS[role]
     return ranks.get(normal(path[-1]), ranks.get(".".join(map(normal, path[-2:]))))
+
+
+def suggests(kind: str, column: tuple[str, ...]) -> bool:
+    """Whether a name hints at a kind of content, which only its cells can confirm."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", " ".join(column)).lower()
+    hint, unless = _HINTS[kind]
+    return bool(re.search(hint, words)) and not re.search(unless, words)
+
+
+def may_respond(column: tuple[str, ...]) -> bool:
+    """Whether nothing in a name says that it holds something else than the model's responses."""
+    is_other = any(suggests(kind, column) for kind in ("gold", "judge", "prompt"))
+    return not is_other and tier("thinking", column) is None
+
+
+def may_end(column: tuple[str, ...], response: tuple[str, ...]) -> bool:
+    """Whether a column may say how a response ended. A grade must never decide a grade."""
+    is_other = any(suggests(kind, column) for kind in ("judge", "prompt", "gold", *VERDICTS))
+    is_rivals = len(response) > 1 and column[0] != response[0] and column[1:]
+    return not (is_other or is_rivals)
 
 
 def is_known(name: str) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from steplens.core.records import Problem, split_options
+from steplens.core.replies import TOOL_RESULT
 
 _SPECIAL = (
     r"<[|｜][^<>\s]{1,30}[|｜]>|</?s>|<bos>|<(?:start|end)_of_turn>|<\|turn>|<turn\|>"
@@ -47,7 +48,7 @@ _PLAIN_TEMPLATES = [
 
 def user_turn(prompt: str) -> str:
     """The question inside a rendered prompt. Other text is returned as it is."""
-    if starts := list(_USER.finditer(prompt)):
+    if starts := [m for m in _USER.finditer(prompt) if not TOOL_RESULT.match(prompt, m.end())]:
         return re.split(rf"{_SPECIAL}|\[/INST\]", prompt[starts[-1].end() :], maxsplit=1)[0].strip()
     for start, user, end in _PLAIN_TEMPLATES:
         closing = start.match(prompt.lstrip()) and end.search(prompt, max(0, len(prompt) - 260))

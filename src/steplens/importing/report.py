@@ -35,6 +35,8 @@ class ImportReport:
     """How often each repair or filter applied."""
     caveats: list[str] = field(default_factory=list)
     """What has to be known to read a number that rests on this file."""
+    shifts: dict[str, float] = field(default_factory=dict)
+    """For some of the caveats, the share of responses whose grades they put in doubt."""
     _warned: Counter[str] = field(default_factory=Counter)
 
     def warn(self, what: str) -> None:
@@ -54,14 +56,15 @@ class ImportReport:
         self.notes += other.notes
         self.counts.update(other.counts)
         self.caveats += other.caveats
+        self.shifts |= other.shifts
         self._warned.update(other._warned)
 
     @contextmanager
     def muted(self) -> Iterator[None]:
         """For a look ahead, whose cases would otherwise be counted twice."""
-        counts, warned = self.counts.copy(), self._warned.copy()
+        before = self.counts.copy(), self._warned.copy(), self.unusable.copy()
         yield
-        self.counts, self._warned = counts, warned
+        self.counts, self._warned, self.unusable = before
 
     def all_caveats(self) -> list[str]:
         """For `doctor` and the report: the unusable rows by reason, and the other caveats."""
@@ -75,13 +78,15 @@ class ImportReport:
     def reject(self, place: str, reason: object) -> None:
         self.unusable.append(Unusable(place, str(reason)))
 
+    def chosen(self) -> str:
+        return ", ".join(f"{role}={column!r}" for role, column in self.columns.items())
+
     def summary(self, listed: int | None = _LISTED) -> str:
         """A few lines for a person, with the first `listed` unusable rows."""
         name = self.origin.get("source", "input")
         lines = [f"{name}: {self.used} used, {len(self.unusable)} not used"]
         if self.columns:
-            chosen = ", ".join(f"{role}={column!r}" for role, column in self.columns.items())
-            lines.append(f"columns: {chosen}")
+            lines.append(f"columns: {self.chosen()}")
         lines += self._all_notes()
         shown = self.unusable[:listed]
         lines += [f"not used: {place}: {reason}" for place, reason in shown]

@@ -7,13 +7,16 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from steplens.config.data import Source
 from steplens.config.models import Style
 from steplens.core.records import Problem, Trace, split_options
 from steplens.errors import InputError
 from steplens.importing.cache import cached, is_shared, reserve
-from steplens.importing.names import tier
+from steplens.importing.evidence import check_reading
+from steplens.importing.excerpt import Excerpt
+from steplens.importing.names import suggests, tier
 from steplens.importing.problems import ReadDataset, load_problems, problem_of
 from steplens.importing.questions import ProblemIndex, squeezed
 from steplens.importing.report import ImportReport, RowError, Unusable
@@ -48,6 +51,32 @@ def read_samples(
     return samples
 
 
+def given_scores(table: Table, style: Style, names: Sequence[str]) -> dict[str, dict[int, Any]]:
+    """The scores of each response by its number, in the named columns or else in the likely ones.
+
+    This takes a pass of its own, and notes in the table's report how each column was read.
+    """
+    likely = (key for key in table.free_columns() if suggests("score", key))
+    wanted, found = names or [".".join(column) for column in likely], {}
+    if not wanted:
+        return {}
+    columns = Samples(table.fork(ImportReport()), style, wanted).scores()
+    for name in wanted:
+        try:
+            scores = columns.column(name)
+        except InputError:
+            if names:
+                raise
+            continue
+        table.report.notes.append(str(scores))
+        lists = defaultdict(list)
+        for record, value in zip(scores.records.tolist(), scores.given.tolist(), strict=True):
+            lists[record].append(value)
+        is_single = len(lists) == len(scores.records)
+        found[name] = {record: own[0] if is_single else own for record, own in lists.items()}
+    return found
+
+
 class Samples:
     """Iterating gives each usable `Response` in the order of the file.
 
@@ -80,6 +109,7 @@ class Samples:
         """For each response, the number of unusable records before it."""
         self._stream = self._read()
         self._kept: list[Response] | None = None
+        self._excerpt: tuple[set[tuple[str, str | None]], Excerpt] | None = None
 
     def __iter__(self) -> Iterator[Response]:
         if self._kept is not None:
@@ -87,6 +117,14 @@ class Samples:
         if self._dropped_before:
             raise RuntimeError("these responses were streamed already; call read_samples again")
         return self._stream
+
+    def check(self, *, grades: bool = True) -> None:
+        """Stop if the file's own evidence shows a misreading, and report what it leaves in doubt.
+
+        `grades` is false where our grader is not used. `matched` checks against its dataset.
+        """
+        excerpt = Excerpt(self._reader, lambda problem: problem)
+        check_reading(excerpt, self.report, grades=grades, golds=True)
 
     def keep(self) -> None:
         self._kept = list(self._stream)
@@ -126,7 +164,12 @@ class Samples:
         return trace.correct if is_named or not (problem.gold or problem.tests) else None
 
     def matched(
-        self, problems: list[Problem], origin: Mapping[str, str], report: ImportReport
+        self,
+        problems: list[Problem],
+        origin: Mapping[str, str],
+        report: ImportReport,
+        *,
+        grades: bool = True,
     ) -> Iterator[Response]:
         """The responses to a dataset's problems, whose `origin` is from their `ImportReport`.
 
@@ -134,6 +177,10 @@ class Samples:
         """
         index = ProblemIndex(problems)
         is_own = "sha256" in origin and origin["sha256"] == self.report.origin.get("sha256")
+        if not (self._excerpt and self._excerpt[0] == _keys(problems)):
+            excerpt = Excerpt(self._reader, lambda own: index.find(own.text))
+            self._excerpt = _keys(problems), excerpt
+        check_reading(self._excerpt[1], report, grades=grades, golds=is_own)
         disputed = self._disputed if self._states_golds(is_own) else set()
         counts: Counter[str] = Counter()
         unmatched: list[tuple[int, Unusable]] = []
@@ -175,10 +222,10 @@ class Samples:
         report.used = counts.total()
         report.notes.append(f"{len(counts)} of the dataset's {len(problems)} problems have traces")
 
-    def report_on(self, dataset: ReadDataset) -> ImportReport:
+    def report_on(self, dataset: ReadDataset, *, grades: bool = True) -> ImportReport:
         """What importing the responses as traces of a dataset would report."""
         report = ImportReport()
-        responses = self.matched(dataset.problems, dataset.report.origin, report)
+        responses = self.matched(dataset.problems, dataset.report.origin, report, grades=grades)
         if own := sum(response.trace.correct is not None for response in responses):
             report.notes.append(f"{own} responses keep the file's own grade")
         return report
@@ -206,3 +253,7 @@ class Samples:
                     problem = problem_of(self.table, row)
                     golds[squeezed(problem.text)].add(problem.gold)
         return {question for question, found in golds.items() if len(found - {None}) > 1}
+
+
+def _keys(problems: list[Problem]) -> set[tuple[str, str | None]]:
+    return {(problem.text, problem.gold) for problem in problems}

@@ -2,8 +2,10 @@
 
 import copy
 import difflib
+import heapq
 import re
 import shlex
+import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -24,9 +26,11 @@ from steplens.importing.cells import (
     get,
     is_missing,
     leaves,
+    listed_numbers,
 )
 from steplens.importing.file import File, Row
 from steplens.importing.formats import RowReader, check_mirror, download, hub_reader, row_reader
+from steplens.importing.json_rows import unbatched
 from steplens.importing.layouts import LAYOUTS, UNKNOWN, Prepare
 from steplens.importing.names import normal, tier
 from steplens.importing.report import ImportReport, RowError, Unusable
@@ -39,6 +43,7 @@ _SMALL_FILE = 8_000_000
 _COMPRESSION = 5
 _PLAIN = {str, int, float, bool, type(None), type(...)}
 _REMEMBERED = 10_000
+_SAMPLE_ROWS, _SAMPLE_CHARACTERS = (30, 200), 8_000_000
 
 
 GRADING_ROLES = ("multiple_answers", "unit", "abs_tol", "rel_tol", "tests", "test_setup")
@@ -72,11 +77,13 @@ class Table:
         self.source = source
         self.data_dir = data_dir
         self.report = report = ImportReport()
-        self._read, size = _open(source, data_dir, report)
+        read, size = _open(source, data_dir, report)
+        self._read: RowReader = partial(unbatched, read, source.columns)
         has_room = size is not None and (size <= _SMALL_FILE or reserve("rows", size))
         self._room = 2 * max(size or 0, _SMALL_FILE) if has_room else -1
         """The characters up to which rows are kept. A compressed file may hold any number."""
-        self.characters = 0
+        self.characters = self._count = 0
+        self._sample: list[Row] = []
         self.name = report.origin["source"]
         self.text_size: dict[Column, int] = {}
         """Every column, with the characters of text that it holds."""
@@ -146,6 +153,17 @@ class Table:
     def rows(self) -> Iterator[Row]:
         """A pass that reports nothing, for looking ahead."""
         return (row for row in self._read() if isinstance(row, Row) and self._kept(row))
+
+    def sample(self) -> list[Row]:
+        """A bounded number of rows from all over the source, in its order and always the same."""
+        if not self._sample:
+            fewest, most = _SAMPLE_ROWS
+            room = _SAMPLE_CHARACTERS * self._count // max(self.characters, 1)
+            # A fixed stride could meet only the first sample of each problem.
+            keyed = ((zlib.crc32(b"%d" % at), at, row) for at, row in enumerate(self.rows()))
+            chosen = heapq.nsmallest(max(fewest, min(most, room)), keyed)
+            self._sample += [row for *_, row in sorted(chosen, key=lambda each: each[1])]
+        return self._sample
 
     def convert(self, convert: Callable[[Row], Iterator[_T]]) -> Iterator[_T]:
         """The pass that counts: each row yields records, or is listed with the reason why not."""
@@ -307,7 +325,7 @@ class Table:
 
     def _survey(self) -> None:
         first: Unusable | None = None
-        streak = 0
+        streak = self._count = 0
         kept: list[Row | Unusable] | None = []
         for row in self._read():
             if kept is not None and self.characters <= self._room:
@@ -316,6 +334,7 @@ class Table:
                 kept = None
             if isinstance(row, Row):
                 first, streak = None, 0
+                self._count += 1
                 for column, value in leaves(row.values):
                     self._note(column, value)
                 continue
@@ -393,12 +412,29 @@ def _matches(value: Any, wanted: tuple[float, float] | str) -> bool:
     return number is not None and wanted[0] <= number <= wanted[1]
 
 
+def cell_beside(row: Row, column: Column, position: int, responses: int) -> Any:
+    """The cell of one of a row's responses: its item in a list of as many, or else the row's."""
+    cell = get(row.values, column)
+    listed = listed_numbers(cell) if responses > 1 else None
+    return listed[position] if isinstance(listed, list) and len(listed) == responses else cell
+
+
+def text_of(cell: Any) -> str:
+    """A cell as evidence, for which a list or an object is as good as empty."""
+    try:
+        return (as_text(cell, "cell") or "").strip()
+    except RowError:
+        return ""
+
+
 def choose_question(table: Table) -> Column | None:
     return table.choose("problem", lambda column: table.text_size[column] > 0)
 
 
 def choose_response(table: Table) -> Column | None:
-    response = table.choose("response", lambda column: _could_be_response(table, column))
+    wholes = _whole_responses(table)
+    response = table.choose("response", lambda k: k not in wholes and _could_be_response(table, k))
+    response = response or table.choose_among("response", list(dict.fromkeys(wholes.values())))
     response = response or table.choose_among("response", _replies(table))
     response = response or table.assign("response", _answer_after_thinking(table))
     if response and not table.replies.get(response):
@@ -500,16 +536,46 @@ def _is_verdict(cell: str) -> bool:
 
 def _replies(table: Table) -> list[Column]:
     """Columns that are known as responses by their form, whatever their names."""
-    return [
+    found = [
         column
         for column in table.replies
-        if table.text_size[column]
-        and all(tier(role, (name,)) is None for role in ("problem", "thinking") for name in column)
+        if all(tier(role, (name,)) is None for role in ("problem", "thinking") for name in column)
         and "contents" not in column
+        and not names.suggests("judge", column)
     ]
+    return [column for column in found if table.text_size[column]] or found[:1]
+
+
+def _whole_responses(table: Table) -> dict[Column, Column]:
+    """For each column with a response's name that holds only its answer, the one with all of it."""
+    sizes, free = table.text_size, table.free_columns()
+    texts = [key for key in free if names.suggests("response", key[-1:]) and names.may_respond(key)]
+
+    def is_answer_of(part: Column, whole: Column) -> bool:
+        cells = (
+            (as_list(get(r.values, part)), as_list(get(r.values, whole))) for r in table.sample()
+        )
+        pairs = [(text_of(own[0]), text_of(other[0])) for own, other in cells if own and other]
+        is_named = names.suggests("extracted", part)
+        fits = [len(a) < names.SHORT and (is_named or a in text) for a, text in pairs if a and text]
+        return 3 * sum(fits) >= 2 * len(fits)
+
+    return {
+        part: whole
+        for part in free
+        for whole in sorted(texts, key=sizes.__getitem__)
+        if tier("response", part) is not None
+        and part[:-1] == whole[:-1]
+        and part not in table.replies
+        and sizes[whole] > 3 * sizes[part]
+        and "response" not in table.source.columns
+        and is_answer_of(part, whole)
+    }
 
 
 def _could_be_response(table: Table, column: Column) -> bool:
+    if names.suggests("judge", column[:-1]):
+        return False
     # A number under a name such as `generation` or `usage.output` is a count.
     return table.text_size[column] > 0 or (len(column) == 1 and not _has_text_response(table))
 

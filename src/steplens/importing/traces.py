@@ -1,13 +1,15 @@
 """Recorded responses as traces, or as plain texts."""
 
+import copy
 import re
 import shlex
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 from steplens.config.data import Source
 from steplens.config.models import Style
@@ -36,21 +38,18 @@ from steplens.importing.cells import (
     replies_in,
 )
 from steplens.importing.checkpoints import choose_step, step_in
+from steplens.importing.endings import choose_cut_mark, finish_of
 from steplens.importing.file import Row
 from steplens.importing.names import names_a_problem, normal, tier
 from steplens.importing.problems import problem_reader, question_of
 from steplens.importing.questions import after_question, after_rendered_prompt
 from steplens.importing.report import ImportReport, RowError
-from steplens.importing.table import Table, choose_grades, choose_response, open_table
+from steplens.importing.table import Table, cell_beside, choose_grades, choose_response, open_table
 
 _ECHO_FROM = 8
+_SAMPLED = 200
 
 
-_FINISHES: dict[str, Finish] = {
-    **{name: name for name in get_args(Finish)},
-    **dict.fromkeys(("stop", "end_turn", "stop_sequence", "eos_token", "completed"), "eos"),
-    **dict.fromkeys(("length", "max_length", "max_output_tokens", "model_length"), "max_tokens"),
-}
 _FAILED = ("error", "abort", "failed", "content_filter", "content-filter", "safety", "recitation")
 _API_ERROR = re.compile(
     r"""\s*(?:\[(?:API )?ERROR\]|\{["']error["']:|(?:API )?(?:ERROR|[\w.]{0,60}Error)"""
@@ -100,18 +99,19 @@ class ResponseReader:
     def __init__(
         self, table: Table, style: Style, *, need_question: bool = True, need_gold: bool = True
     ) -> None:
-        self._table = table
+        self.table = table
         self._style = style
         if not (response := choose_response(table)):
             raise table.missing(
                 "response",
                 ". A file of problems alone is given with --problems, or as a dataset's `source`",
             )
-        self._problem_of = problem_reader(table, need_question=need_question, need_gold=need_gold)
+        self.problem_of = problem_reader(table, need_question=need_question, need_gold=need_gold)
         choose_grades(table)
         # Counts are optional, so rival columns are no reason to stop.
         table.assign("tokens", next(iter(table.candidates("tokens")), None))
         step = choose_step(table)
+        self._cut = choose_cut_mark(table)
         self.steps: dict[str, int] = {}
         """The training step of each response, by its place, if the file has any."""
         self._echoes = self._begins_with_questions()
@@ -130,8 +130,8 @@ class ResponseReader:
         self.saw_thinking = False
 
     def __iter__(self) -> Iterator[tuple[Response, Slot]]:
-        yield from self._table.convert(self._responses)
-        caveats = self._table.report.caveats
+        yield from self.table.convert(self._responses)
+        caveats = self.table.report.caveats
         for column, models in self._models.items():
             if len(models) > 1:
                 name, first = ".".join(column), min(models)
@@ -141,7 +141,7 @@ class ResponseReader:
                     f"{shlex.quote(f'{name}={first}')} (in a study: `where: {{{name}: {first!r}}}`)"
                 )
         if len(steps := set(self.steps.values())) > 1:
-            self._table.report.notes.append(
+            self.table.report.notes.append(
                 f"{len(steps)} checkpoints, from step {min(steps)} to step {max(steps)}: an audit "
                 "follows them as one run, and never pools them"
             )
@@ -153,44 +153,56 @@ class ResponseReader:
                 '`style: {separator: "\\n"}`)'
             )
 
+    def sample(self) -> Iterator[tuple[Response, Slot]]:
+        """A bounded number of responses from all over the file. Mute the report meanwhile."""
+        twin, rows = copy.copy(self), self.table.sample()
+        twin._samples, twin.steps = Counter(), {}
+        for row in rows:
+            with suppress(RowError):
+                yield from islice(twin._responses(row), -(-_SAMPLED // len(rows)))
+
     def _responses(self, row: Row) -> Iterator[tuple[Response, Slot]]:
         if "resps" in row.values:
             self._filter = self._filter or row.values.get("filter")
             if row.values.get("filter") != self._filter:
                 raise RowError("lm-eval repeats a response for each filter; the first is used")
-        problem = self._problem_of(row)
+        problem = self.problem_of(row)
         for column, models in self._models.items():
             with suppress(RowError):
                 models.update(
                     filter(None, (as_text(m, "model") for m in as_list(get(row.values, column))))
                 )
-        samples = list(samples_of(self._table, row, self._style.separator))
-        question = question_of(self._table, row)
+        samples = list(samples_of(self.table, row, self._style.separator))
+        question = question_of(self.table, row)
         step = self._step(row)
         cells: dict[Column, list[Any]] = {}
         for position, sample in enumerate(samples):
+            if (cut := self._cut) and cut.holds(
+                cell_beside(row, cut.column, position, len(samples))
+            ):
+                sample = sample._replace(finish="length")
             try:
                 trace = self._trace(problem, question, sample, row)
             except RowError as error:
-                self._table.report.reject(sample.place, error)
+                self.table.report.reject(sample.place, error)
                 continue
             if step is not None:
                 self.steps[sample.place] = step
             yield Response(sample.place, problem, trace), Slot(row, position, len(samples), cells)
 
     def _step(self, row: Row) -> int | None:
-        if not self._table.column("step"):
+        if not self.table.column("step"):
             return None
-        if (step := step_in(cell := self._table.cell(row, "step"))) is None:
+        if (step := step_in(cell := self.table.cell(row, "step"))) is None:
             raise RowError(f"the step {str(cell)[:40]!r} is no number, nor a name like step-200")
         return step
 
     def _trace(self, problem: Problem, question: str, sample: Sample, row: Row) -> Trace:
-        report = self._table.report
+        report = self.table.report
         for kind in sample.response.left_out if isinstance(sample.response, Reply) else ():
             report.warn(f"parts of the type {kind[:40]!r} could not be read and are left out")
         # In a pool of bare answers, an empty one that cost tokens is a sample without an answer.
-        is_sample = bool(sample.tokens) and "tokens" in self._table.source.columns
+        is_sample = bool(sample.tokens) and "tokens" in self.table.source.columns
         recorded, thinking, finish = read_sample(sample, row, may_be_empty=is_sample)
         own = _without_prompt(recorded, question or problem.text, row)
         if self._echoes:
@@ -213,7 +225,7 @@ class ResponseReader:
         if ran_on or (finish is None and response != own):
             finish = "eos"
         self._note_form(response, thinking, thinking_end)
-        correct = self._own_grade(sample, problem, text)
+        correct = self._own_grade(sample, problem)
         self._samples[problem.id] += 1
         return Trace(
             problem=problem.text,
@@ -227,29 +239,16 @@ class ResponseReader:
             correct=correct,
         )
 
-    def _own_grade(self, sample: Sample, problem: Problem, text: str) -> bool | None:
-        table = self._table
-        is_named = "correct" in table.source.columns
+    def _own_grade(self, sample: Sample, problem: Problem) -> bool | None:
         try:
-            correct = as_truth(sample.correct, "grade")
+            return as_truth(sample.correct, "grade")
         except RowError:
-            if is_named or not problem.gold:
+            if "correct" in self.table.source.columns or not problem.gold:
                 raise
             return None
-        is_doubtful = correct is False and not is_named and "gold" not in table.source.columns
-        gold = table.column("gold")
-        if is_doubtful and gold and problem.gold and tier("gold", gold) == 1:
-            ending = rf"(?:\\boxed\{{|answer is \$?){re.escape(problem.gold)}[}}$\\\])\s.]*\Z"
-            if re.search(ending, text[-500:]):
-                table.report.warn(
-                    f"responses that the file grades wrong end in their {gold[-1]!r}, which is "
-                    "read as the gold; if it is the model's answer, give --column gold= "
-                    "(in a study: `columns: {gold: ''}`)"
-                )
-        return correct
 
     def _note_form(self, response: str, thinking: str | None, thinking_end: int) -> None:
-        report, style = self._table.report, self._style
+        report, style = self.table.report, self._style
         tags = thinking_tags(response) or (style.open, style.close)
         parts = [part.strip() for part in (*response.split(tags[1]), thinking or "")]
         parts[0] = parts[0].removeprefix(tags[0]).lstrip()
@@ -282,10 +281,10 @@ class ResponseReader:
         return count > 0
 
     def _look_ahead(self) -> Iterator[tuple[str, str]]:
-        for row in self._table.rows():
+        for row in self.table.rows():
             with suppress(RowError):
-                question = question_of(self._table, row)
-                for sample in samples_of(self._table, row, self._style.separator):
+                question = question_of(self.table, row)
+                for sample in samples_of(self.table, row, self._style.separator):
                     with suppress(RowError):
                         if response := read_sample(sample, row)[0]:
                             yield question, _without_prompt(response, question, row)
@@ -367,7 +366,7 @@ def read_sample(
         raise RowError(f"the request ended with {reason!r}")
     if not thinking and len(response) < 2000 and _API_ERROR.match(response):
         raise RowError(f"the response is an error message: {response[:80]!r}")
-    finish = _FINISHES.get(reason)
+    finish = finish_of(reason)
     # A model that spent its tokens on hidden thinking has failed; dropping it would flatter it.
     if not response and not thinking and finish != "max_tokens" and not may_be_empty:
         errors = (get(row.values, column) for column in _ERROR_COLUMNS)

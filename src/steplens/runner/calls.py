@@ -61,12 +61,16 @@ class Call:
 
 
 def without_addresses(value: Any) -> Any:
-    """JSON without the URLs and keys of servers, which say nothing of the models behind them."""
+    """JSON without the URLs and keys of servers, which say nothing of the models behind them.
+
+    A source's `trust` is dropped too, since it changes nothing that is read.
+    """
     if isinstance(value, list):
         return [*map(without_addresses, value)]
     if not isinstance(value, Mapping):
         return value
-    dropped = ("url", "key_variable") if value.keys() >= {"url", "model"} else ()
+    dropped = ["url", "key_variable"] if value.keys() >= {"url", "model"} else []
+    dropped += ["trust"] if value.keys() >= {"path", "columns"} else []
     return {key: without_addresses(item) for key, item in value.items() if key not in dropped}
 
 

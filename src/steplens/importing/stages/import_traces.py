@@ -23,7 +23,7 @@ def _cost(plan: Estimator, job: PlannedJob) -> Cost:
     return Cost(disk=tokens * TOKEN_BYTES, traces=traces, trace_tokens=tokens)
 
 
-STAGE = Stage(id="data.import_traces", version=2, recheck=True, cost=_cost)
+STAGE = Stage(id="data.import_traces", version=3, recheck=True, cost=_cost)
 
 
 def run(job: Job, *, source: Source, style: Style, problems: Path, rollouts: bool = False) -> None:
@@ -39,7 +39,8 @@ def run(job: Job, *, source: Source, style: Style, problems: Path, rollouts: boo
 
 def _matched(job: Job, samples: Samples, problems: Path, report: ImportReport) -> Iterator[Trace]:
     origin = read_provenance(problems, "problems").get("import", {}).get("origin", {})
-    for _, _, trace in samples.matched(read_problems(problems), origin, report):
+    # Whether a checker grades them must not be part of this call, so `caveats` checks the grades.
+    for _, _, trace in samples.matched(read_problems(problems), origin, report, grades=False):
         # Counts have a stage of their own, so that finding one reruns nothing that reads traces.
         yield replace(trace, spent_tokens=None) if trace.spent_tokens else trace
     job.provenance["import"] = report.as_dict()

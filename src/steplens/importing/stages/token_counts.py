@@ -19,7 +19,7 @@ def run(job: Job, *, source: Source, style: Style, problems: Path) -> None:
     samples, rows = read_samples(source, style, job.data_dir), []
     if samples.table.column("tokens"):
         origin = read_provenance(problems, "problems").get("import", {}).get("origin", {})
-        responses = samples.matched(read_problems(problems), origin, ImportReport())
+        responses = samples.matched(read_problems(problems), origin, ImportReport(), grades=False)
         rows = [(problem.id, trace.sample, trace.spent_tokens) for _, problem, trace in responses]
     schema = {"problem_id": pl.String, "sample": pl.Int32, "spent_tokens": pl.Int64}
     job.write_table(pl.DataFrame(rows, schema, orient="row").drop_nulls())
