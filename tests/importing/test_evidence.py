@@ -217,7 +217,7 @@ def test_an_audit_stops_at_a_misreading_and_gives_no_advice_on_a_doubtful_one():
         reward = 0.5 + is_right(row) / 4 + int(row["_given"]) % 7 / 100
         return {"rm": reward, "correct": is_right(row) or row["_given"] > "2"}
 
-    result = steplens.audit(changed(sound(60, 4), disputed), scores="rm")
+    result = steplens.audit(changed(sound(60, 2), disputed), scores="rm")
     decision = next(each for each in result.findings if each.topic == "decision")
     assert (decision.verdict, decision.advised) == ("cannot_tell", False)
     assert "right by 'correct'" in str(result)

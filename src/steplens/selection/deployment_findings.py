@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from steplens.core.findings import Caveat, Evidence, Finding, conclude
+from steplens.core.findings import Caveat, Evidence, Finding, conclude, decisive
 from steplens.importing.findings import import_caveats
 from steplens.report.contents import DECISION, Results, Table, section
 from steplens.report.wording import (
@@ -41,6 +41,7 @@ RECIPES = Table("recipes", RecipeRow, "What the library needs to run a recipe", 
 
 # A smaller share of traces or steps does not stand beside the decision.
 _NOTABLE = 0.05
+_MANY = 0.25
 _MOST_NAMES = 2
 _MOST_KINDS = 2
 # A cheaper recipe is worth a clause of the opening if it takes at most this share of the tokens.
@@ -51,6 +52,7 @@ _Run = tuple[str, str]
 @section("deployment", "What should I deploy?", order=5, tables=(DEPLOYMENT, STRATEGY_TABLE))
 def deployment(results: Results) -> Iterator[Finding]:
     goals, advised = results.by(DEPLOYMENT, "policy", "dataset"), {}
+    misread: dict[_Run, list[Caveat]] = {}
     for run, rows in goals.items():
         best, place, link = rows[0], f"For {ranked_on(*run)}", "recipe:{}:{}".format(*run)
         if best.strategy is None:
@@ -66,16 +68,19 @@ def deployment(results: Results) -> Iterator[Finding]:
             anchor=link,
             advised=bool(best.prms),
         )
-        doubts = [*_unknown(best)] if best.undecided else []
+        misread[run] = _misread(results, run, best)
+        doubts = misread[run] + ([*_unknown(best)] if best.undecided else [])
         yield conclude(finding, doubts, f"which recipe to use for {ranked_on(*run)}")
-        if not best.undecided:
+        if not (best.undecided or doubts):
             advised[run] = rows[-1] if rows[-1].budget and rows[-1].strategy else best
     if advised:
         yield from _advice(results, advised, goals)
     if left := {run: rows[0] for run, rows in goals.items() if run not in advised}:
         caveats = [c for row in left.values() for c in (*_unknown(row), *noted(row))]
         cause = "missing grades or scores could change it"
-        if not any(row.undecided for row in left.values()):
+        if read := [caveat for own in misread.values() for caveat in own]:
+            cause, caveats = "the file may be misread", read + caveats
+        elif not any(row.undecided for row in left.values()):
             cause = "there are too few problems"
         text = f"Cannot tell which recipe to use{place_of(left, goals)}, since {cause}."
         question = "fault" if advised else "use"
@@ -193,6 +198,13 @@ def _evidence(results: Results, run: _Run, alike: Sequence[DeploymentRow]) -> Ev
         )
         text += f" Against a majority vote {cost}: {point_range(row.over_vote)}."
     return Evidence(text, noted(row), label)
+
+
+def _misread(results: Results, run: _Run, best: DeploymentRow) -> list[Caveat]:
+    """The doubts about the reading that touch many grades, or that could undo a scorer's lead."""
+    read, lead = import_caveats(results, *run), best.over_vote if best.prms else None
+    turning = decisive([lead], read, results.statistics.margin, lambda each: each and each.verdict)
+    return turning or [caveat for caveat in read if caveat.shift[1] >= _MANY]
 
 
 def _unknown(row: DeploymentRow) -> Iterator[Caveat]:
