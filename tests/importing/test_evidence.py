@@ -214,7 +214,7 @@ def test_an_audit_stops_at_a_misreading_and_gives_no_advice_on_a_doubtful_one():
         steplens.audit(changed(sound(), MISREAD["gold of the problem 1 before"]))
 
     def disputed(row, _):
-        reward = 0.5 + is_right(row) / 4 + int(row["_given"]) % 7 / 100
+        reward = 0.1 + is_right(row) / 3 + int(row["_given"]) % 7 / 15
         return {"rm": reward, "correct": is_right(row) or row["_given"] > "2"}
 
     result = steplens.audit(changed(sound(60, 2), disputed), scores="rm")
