@@ -15,7 +15,17 @@ _PEERS = (
     *("sae_step", "sae_layers", "prm_search", "guided_search", "steering_sweep", "steered_vllm"),
     *("prm_search_vllm", "guided_search_cached", "search_passes", "search_passes_vllm"),
 )
-_ALONE = ("audit", "coverage", "recipes", "sae_quality", "stride", "scaling", "paper_sizes", "gpu")
+_ALONE = (
+    "audit",
+    "coverage",
+    "recipes",
+    "sae_quality",
+    "stride",
+    "plan",
+    "scaling",
+    "paper_sizes",
+    "gpu",
+)
 _REPEATS = 3
 
 

@@ -4,12 +4,12 @@ import sys
 import numpy as np
 import pytest
 
-from steplens.cli.amounts import size, tokens
 from steplens.cli.estimates import list_jobs, sweep_warnings
 from steplens.cli.forecast import Forecast
 from steplens.cli.options import StudyOptions
 from steplens.cli.plan import plan
 from steplens.config.assumptions import Assumptions
+from steplens.core.amounts import size, tokens
 from steplens.errors import InputError
 from steplens.runner.costs import Estimator, Shape, Text
 from steplens.runner.stage import facts_of

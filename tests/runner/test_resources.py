@@ -68,6 +68,16 @@ def test_the_slurm_profile_sizes_each_job(folder):
     assert {asked["nodes"] for asked in requests.values() if "gpu" in asked} == {"1"}
 
 
+def test_a_policy_has_its_own_gpus_and_long_jobs_get_their_planned_time(folder):
+    policies = "policies={small: {preset: r1-distill-llama-8b, gpus: 1}}"
+    generation = "generation={samples: 12, max_tokens: 32768}"
+    requests = _requests(folder, SLURM, "--config", policies, generation)
+    small, big = (_of(requests, "generate", f"policy={name}")[0] for name in ("small", "big"))
+    assert (small["gpu"], big["gpu"]) == ("1", "2")
+    # Twice the time of 24M tokens at 1,200 a second, and half an hour.
+    assert int(small["runtime"]) == pytest.approx(2 * 24e6 / 1200 / 60 + 30, rel=0.1)
+
+
 def test_one_name_sets_the_resources_of_all_groups_of_saes(folder):
     (folder / "config.yaml").write_text(f"{STUDY}sae: {{layers: [0, 1, 2]}}\n")
     stated = ["--set-resources", "sae_train:runtime=7"]

@@ -14,7 +14,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from steplens.api.checks import needs_gold
-from steplens.cli.amounts import hours, tokens
 from steplens.cli.options import StudyOptions
 from steplens.config.assumptions import Assumptions
 from steplens.config.data import Dataset, Source
@@ -23,6 +22,7 @@ from steplens.config.models import Policy, Prm
 from steplens.config.packaged import workflow_folder
 from steplens.config.specs import parameter_count, policy_spec, pretrained, prm_spec
 from steplens.config.study import Study
+from steplens.core.amounts import hours, tokens
 from steplens.core.sources import local_file
 from steplens.core.stats.intervals import problems_needed, samples_needed
 from steplens.core.storage import chunked

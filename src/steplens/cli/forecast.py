@@ -14,12 +14,12 @@ from pathlib import Path
 from statistics import mean
 from typing import NamedTuple, Self
 
-from steplens.cli.amounts import hours, tokens
 from steplens.cli.estimates import model_shapes, problem_counts, trace_counts
 from steplens.cli.measurements import Measurements, measure
 from steplens.config.assumptions import Assumptions
 from steplens.config.specs import root, runtime_of
 from steplens.config.study import Study
+from steplens.core.amounts import hours, tokens
 from steplens.runner.calls import portable
 from steplens.runner.costs import VLLM, Cost, Engine, Estimator, PlannedJob, Text
 from steplens.runner.gpus import gpus_needed

@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 from pydantic import ValidationError
 
-from steplens.cli.amounts import duration, size, table_lines, tokens
+from steplens.core.amounts import duration, size, table_lines, tokens
 from steplens.core.storage import count_rows, read_provenance, read_table
 from steplens.errors import InputError
 from steplens.runner.calls import portable
@@ -18,6 +18,8 @@ from steplens.runner.usage import Lengths, Usage
 
 # A job may be replacing a file just now, and a damaged one is the next run's to report.
 _UNREADABLE = (InputError, OSError, ValidationError, pl.exceptions.PolarsError)
+# Enough for a mean, and a corpus has many more.
+_TRACES_PER_FILE = 1024
 
 
 @dataclass
@@ -88,7 +90,7 @@ def measure(folder: Path) -> Measurements:
             # A run under other settings may have replaced only some of the shards.
             newest = calls.get(max(files, key=lambda file: file.stat().st_mtime, default=folder))
             files = [file for file in files if calls[file] == newest]
-            if newest is not None and (lengths := Lengths.read(files)).tokens:
+            if newest is not None and (lengths := Lengths.read(files, _TRACES_PER_FILE)).tokens:
                 found.lengths[key], found.calls[key] = lengths, newest
                 segments = read_table(folder.joinpath("reflection", *key, "segments.parquet"))
                 if traces := segments.n_unique(["problem_id", "sample"]):

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from steplens.cli.amounts import duration, hours, size, table_lines, tokens
 from steplens.cli.options import ConfigFiles, Files, Overrides, StudyOptions
 from steplens.config.assumptions import Assumptions, MeasuredRates
+from steplens.core.amounts import duration, hours, size, table_lines, tokens
 
 if TYPE_CHECKING:
     from steplens.cli.forecast import Forecast

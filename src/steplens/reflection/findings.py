@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from steplens.core.amounts import tokens
 from steplens.core.findings import Caveat, Evidence, Finding
 from steplens.reflection.joint import JointRow, MeanActivation
 from steplens.reflection.layer_choice import LayerTrial
@@ -211,7 +212,7 @@ def _method(row: Advice, frontier: Sequence[SweepRow]) -> Evidence:
             if row.too_costly
             else "neither clearly within the margin nor beyond it."
         )
-        outcome += f" {_needed(row)}" if row.problems_needed else ""
+        outcome += f" {_needed(row, stopped)}" if row.problems_needed else ""
         outcomes += [(stopped, outcome)] if stopped.over_unsteered else []
     if not outcomes:
         return Evidence(f"{capitalised(METHODS[row.method])}: not recommended.", noted(row))
@@ -219,15 +220,19 @@ def _method(row: Advice, frontier: Sequence[SweepRow]) -> Evidence:
     return Evidence(text, trace_caveats(outcomes[0][0], "the traces") + noted(row))
 
 
-def _needed(row: Advice) -> str:
+def _needed(row: Advice, arm: SweepRow) -> str:
     if row.method in ("direction", *_IF_NOT_BEATEN):
         name = arm_name(row.method, row.stopped_at)
     else:
         name = arm_name(row.method, None, row.stopped_at)
     samples = f", or these with {row.samples_needed} samples each," if row.samples_needed else ""
+    price = ""
+    if row.samples_needed and arm.tokens:
+        written = row.samples_needed * arm.problems * arm.tokens
+        price = f" Those samples take {tokens(written)} tokens for each setting."
     return (
         f"If “{name}” is harmless, {row.problems_needed:,} test problems{samples} would show that "
-        "at least four times in five."
+        f"at least four times in five.{price}"
     )
 
 

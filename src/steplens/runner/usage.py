@@ -15,8 +15,6 @@ from pydantic import TypeAdapter
 from steplens.core.formats import check_stamp, stamp
 
 _CHARACTERS_PER_TOKEN = 4
-# Enough for a mean, and a corpus has many more.
-_MOST_TRACES = 4096
 
 
 @dataclass(frozen=True)
@@ -44,11 +42,10 @@ class Lengths:
     """Traces that reached `max_tokens`."""
 
     @classmethod
-    def read(cls, files: Sequence[Path]) -> Self:
-        """Of the first traces of each file. Those without token ids are counted by characters."""
+    def read(cls, files: Sequence[Path], rows: int | None = None) -> Self:
+        """Read the first `rows` of each file. Traces without token ids count by characters."""
         by_text = pl.col("text").str.len_chars() / _CHARACTERS_PER_TOKEN
         tokens = pl.col("token_ids").list.len().cast(float).fill_null(by_text)
-        rows = max(1, _MOST_TRACES // len(files))
         parts = (
             pl.scan_parquet(file, n_rows=rows, glob=False).select(
                 tokens=tokens,

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from operator import attrgetter
 
+from steplens.core.amounts import tokens
 from steplens.core.findings import Caveat, Evidence, Finding, conclude, decisive
 from steplens.core.stats.comparison import Comparison
 from steplens.core.stats.intervals import Interval, t_quantile
@@ -404,7 +405,10 @@ def _level(results: Results) -> str:
 def _to_settle(needed: int | None, problems: int) -> str:
     # The estimate is too rough to ask for a handful more.
     if needed and needed > 1.25 * problems:
-        return f" At this gain, about {needed:,} problems would show whether it changes accuracy."
+        return (
+            f" At this gain, about {needed:,} problems would show whether it changes accuracy, "
+            f"at {needed / problems:,.1f} times the cost."
+        )
     return ""
 
 
@@ -450,7 +454,9 @@ def _search_evidence(
     caveats = few_problems(row.problems) + noted(row)
     if needed := row.vote_samples_needed:
         lack = "There are too few samples for a vote at equal tokens."
-        caveats.append(Caveat(lack, f"Set `generation.samples: {needed}`."))
+        written = needed * row.problems * (methods["pass@1"].tokens or 0)
+        price = f", which takes {tokens(written)} tokens in all here" if written else ""
+        caveats.append(Caveat(lack, f"Set `generation.samples: {needed}`{price}."))
     caveats += trace_caveats(methods["guided"], "the guided traces")
     caveats += trace_caveats(methods["pass@1"], "the unguided traces")
     return Evidence(text + _to_settle(row.problems_needed, row.problems), caveats)

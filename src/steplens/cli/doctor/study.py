@@ -11,7 +11,6 @@ from huggingface_hub.constants import HF_HUB_CACHE
 from safetensors import SafetensorError, safe_open
 
 from steplens.api.checks import check_sandbox, check_study, needs_gold
-from steplens.cli.amounts import size
 from steplens.cli.doctor.command import Finding, Status, untrained
 from steplens.cli.doctor.endpoints import check_served
 from steplens.cli.doctor.prms import check_prm
@@ -30,6 +29,7 @@ from steplens.config.specs import (
     widest_runtime,
 )
 from steplens.config.study import Study
+from steplens.core.amounts import size
 from steplens.core.problems import select_problems
 from steplens.core.records import Problem
 from steplens.errors import InputError

@@ -16,14 +16,21 @@ from steplens.core.steps import response_of, step_ends
 from steplens.core.storage import read_table, read_traces
 from steplens.models.scorers.base import ScoringError
 from steplens.rl.incentives import Incentive, ranked, try_edits
+from steplens.runner.costs import Cost, Estimator, PlannedJob
 from steplens.runner.job import Job
 from steplens.runner.scorers import open_any_scorer
 from steplens.runner.stage import Stage
 from steplens.selection.aggregates import aggregate_steps
 
-STAGE = Stage(id="rl.edits", version=1, gpu=True)
-
 _RESPONSES = 400
+
+
+def _cost(plan: Estimator, job: PlannedJob) -> Cost:
+    """This is about the most, since nothing is read unless a cue held."""
+    return plan.reading(plan.text(job).head(_RESPONSES), plan.shape(job, "prm"))
+
+
+STAGE = Stage(id="rl.edits", version=1, gpu=True, cost=_cost)
 
 
 def run(

@@ -1,4 +1,4 @@
-"""Amounts and tables of them, as `plan` and a pilot print them."""
+"""Amounts and tables of them, as plans, pilots and findings state them."""
 
 from collections.abc import Iterator, Sequence
 
