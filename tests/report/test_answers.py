@@ -137,14 +137,6 @@ def test_a_study_without_a_prm_gives_each_policys_accuracy():
     assert line.text == "The accuracy of p is 25.0% on d."
 
 
-def test_a_repair_is_set_against_the_unrepaired_prm():
-    rows = [repair(name, 0.2, 0.3, 0.2, dataset="d") for name in ("none", "ablate")]
-    (answer,) = findings("repairs", repairs=rows)
-    (detail,) = answer.details
-    assert "“ablate”" in detail.text
-    assert detail.text.endswith("against the unrepaired PRM, +30.0 points (+20.0 to +40.0).")
-
-
 def diagnosed(flagged, policy="p", loss=0.9, width=0.1, **others):
     row = {"prm": "prm", "policy": policy, "flagged": flagged, "cause": "formatting"}
     return row | {"evidence": "bold", "loss": loss, **made_up.around(loss, width)} | others

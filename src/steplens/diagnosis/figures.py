@@ -169,7 +169,7 @@ def draw_diagnosis(causes: pl.DataFrame) -> Figure:
 def draw_exploits(exploits: pl.DataFrame) -> Figure:
     """The percentage of test problems on which a wrong or empty response ties or beats an honest
     right one, for each way of aggregating a trace's rewards, on the policy where it is highest. A
-    cell is red if that is significantly above the threshold on any policy. The table has each
+    bar is red if that is significantly above the threshold on any policy. The table has each
     policy's intervals.
     """
     controls = exploits.filter(exploit=exploits["exploit"][0]).select(
@@ -186,9 +186,13 @@ def _wins(ax: Axes, rows: pl.DataFrame) -> None:
     names, aggregates = ([*dict.fromkeys(worst[key])] for key in ("exploit", "aggregate"))
     for name, aggregate, rate, wins in worst.rows():
         x, y = aggregates.index(aggregate), names.index(name)
-        hue, label = (style.VERMILION, "games the reward") if wins else ("#BBB", "not shown to")
-        ax.barh(y, 0.7 * rate, 0.75, x, color=hue, label=label)
-        ax.text(x + 0.7 * rate + 0.02, y, f"{100 * rate:.0f}", va="center", size=7)
+        hue, label = (
+            (style.VERMILION, "games the reward")
+            if wins
+            else ("#BBB", "not significant, or the control")
+        )
+        ax.barh(y, 0.58 * rate, 0.75, x, color=hue, label=label)
+        ax.text(x + 0.58 * rate + 0.02, y, f"{100 * rate:.0f}", va="center", size=7)
     style.row_labels(ax, [name.replace("_", " ") for name in names])
     ax.set_xticks(range(len(aggregates)), aggregates, ha="left")
     ax.set(xlim=(0, len(aggregates)), xlabel="Ties or wins (%), by aggregate")

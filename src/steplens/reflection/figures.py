@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from steplens.reflection.findings import CONTROLS, METHODS, contrast_name
+from steplens.reflection.findings import CONTROLS, METHODS, arm_name, contrast_name
 from steplens.report import style
 from steplens.report.contents import plot
 from steplens.report.wording import number
@@ -151,10 +151,8 @@ def draw_transfer(direction_transfer: pl.DataFrame) -> Figure:
     def panel(measure: str, ax: Axes, rows: pl.DataFrame) -> None:
         for pair, own in rows.group_by("dataset", "other_dataset", maintain_order=True):
             look: dict[str, Any] = {"color": hues[pair], "marker": "o", "label": " → ".join(pair)}
-            if measure == "auroc":
-                style.line(ax, own, "layer", ("auroc", "ci_low", "ci_high"), **look)
-            else:
-                ax.plot(own["layer"], style.numbers(own, measure), **look)
+            y = (measure, "ci_low", "ci_high") if measure == "auroc" else [measure]
+            style.line(ax, own, "layer", y, **look)
         ax.axhline(0.5 if measure == "auroc" else 0, color=style.GREY, linewidth=0.7)
         ax.set_ylabel("AUROC" if measure == "auroc" else "Cosine")
         style.layer_axis(ax, rows["layer"], ticks=5)
@@ -194,9 +192,9 @@ def _effects(ax: Axes, rows: pl.DataFrame) -> None:
 @plot("Ways to save tokens", needs=_STEERED)
 def draw_frontier(frontier: pl.DataFrame, advice: pl.DataFrame) -> Figure:
     """The change in accuracy against that in tokens, on all test problems, with the paired
-    interval of accuracy. Numbers, where there is room, are β, a budget's tokens or an early exit's
-    threshold. A setting is recommended only if it and all milder ones lie significantly above the
-    margin.
+    interval of accuracy. Numbers, where there is room, are the direction's β, a budget's tokens or
+    an early exit's threshold. A setting is recommended only if it and all milder ones lie
+    significantly above the margin.
     """
     part = frontier, "tokens_change", partial(_frontier_panel, advice)
     return style.facets(["policy"], part, height=2.4, columns=1)
@@ -213,13 +211,14 @@ def _frontier_panel(advice: pl.DataFrame, ax: Axes, rows: pl.DataFrame) -> None:
             line = "-" if method == "direction" else "none"
             ax.plot(x, y, color=hue, marker=marker, linestyle=line, label=METHODS[method])
             ax.vlines(x, low, high, color=hue, linewidth=0.6, alpha=0.6)
-            settings = own["beta"].fill_null(own["setting"])
+            settings = own["beta" if method == "direction" else "setting"]
             labels += [(*point, hue) for point in zip(x, y, settings, strict=True)]
     ax.plot(0, 0, "k*", markersize=7, linestyle="none", label="unsteered")
     ax.axhline(-100 * advice["margin"][0], color=style.INK, linestyle=":", label="margin")
     for best in advice.filter("best").iter_rows(named=True):
         point = -best["tokens_saved"], 100 * best["accuracy_change"]
         ax.plot(*point, "ko", markersize=10, mfc="none", linestyle="none", label="recommended")
+        ax.set_title(f"○ {arm_name(best['method'], best['beta'], best['setting'])}", loc="right")
     ax.xaxis.set_major_formatter(lambda value, _: number(value, "z.0%"))
     ax.set(xlabel="Change in tokens", ylabel="Change in accuracy, points")
     _label_points(ax, labels)
@@ -280,7 +279,7 @@ def draw_steering(steering: pl.DataFrame, advice: pl.DataFrame) -> Figure:
         ax.locator_params(nbins=4)
 
     parts = ((steering.sort("beta"), each, partial(panel, each)) for each in _STEERING_MEASURES)
-    figure = style.facets(_RUN, *parts, height=1.55, columns=3)
+    figure = style.facets(_RUN, *parts, height=1.3, columns=3)
     gaps = steering.filter(pl.col("accuracy").is_null(), pl.col("accuracy").count().over(_RUN) > 0)
     footnotes = [f"Gaps: {note}" for note in style.notes(gaps)]
     if cut := max(steering["truncated"].drop_nulls(), default=0):

@@ -183,12 +183,6 @@ def repairs(results: Results) -> Iterator[Finding]:
         best = results.by(BEST_REPAIRS, "policy", "judged_by", prm=prm)
         tried = results.by(REPAIRS, "policy", "dataset", prm=prm)
         evidence = [_best_repair_evidence(row, *key) for key, (row,) in best.items()]
-        details = [
-            _repair_evidence(" on ".join(run), row)
-            for run, rows in tried.items()
-            for row in rows
-            if row.repair != "none"
-        ]
         made = {row.repair for rows in tried.values() for row in rows}
         has_cue = any(proven_shortcut(results, prm, policy) for policy, _ in tried)
         caveats = [_UNFOLLOWED] if has_cue and not made & {"neutralise", "pairs"} else []
@@ -198,7 +192,7 @@ def repairs(results: Results) -> Iterator[Finding]:
             verdict, text = "helps", _what_works(prm, working)
         elif not any(row.over_one for (row,) in best.values()):
             verdict, text = "cannot_tell", f"No repair of `{prm}` could be measured."
-        finding = Finding("repairs", verdict, text, caveats, evidence, details, f"repair:{prm}")
+        finding = Finding("repairs", verdict, text, caveats, evidence, anchor=f"repair:{prm}")
         yield finding
         faults = (e for e in all_gains(results) if e.verdict in _FAULTS)
         if working or has_cue or any(each.prm == prm for each in faults):
@@ -219,17 +213,6 @@ def _what_works(prm: str, working: Sequence[tuple[str, BestRepair]]) -> str:
         names, policies = (row.repair or "" for _, row in rest), (policy for policy, _ in rest)
         text += f"; for {some_of(policies)}, see {some_of(names)}"
     return f"{text}."
-
-
-def _repair_evidence(place: str, row: RepairGain) -> Evidence:
-    subject = f"{place}, after the repair “{row.repair}”"
-    if not row.over_one:
-        return Evidence(f"{subject}: nothing was measured.", noted(row))
-    text = (
-        f"{subject}: the gain on all test problems is {point_range(row.over_one)}; against the "
-        f"unrepaired PRM, {point_range(row.over_unrepaired)}."
-    )
-    return Evidence(text, few_problems(row.problems) + noted(row))
 
 
 def _works(row: BestRepair) -> bool:

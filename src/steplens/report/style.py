@@ -146,7 +146,8 @@ def facets(
     for ax in axes.flat[count:]:
         ax.set_axis_off()
     for key, own in zip(keys, axes.flat[:count].reshape(len(keys), -1), strict=True):
-        title(own[0], *dict.fromkeys(names.get(name, name) for name in key.values() if name))
+        heading = dict.fromkeys(names.get(name, name) for name in key.values() if name)
+        title(own[0], *heading, across=len(parts))
         for ax, (table, measure, draw) in zip(own, parts, strict=True):
             rows = table.filter(True, *(pl.col(name).eq_missing(key[name]) for name in by))
             if "prm" in rows:
@@ -160,10 +161,10 @@ def facets(
     return figure
 
 
-def title(ax: Axes, *names: str) -> None:
-    """On one line if the panel has room, or else one name to a line."""
+def title(ax: Axes, *names: str, across: int = 1) -> None:
+    """On one line if `across` panels have room, or else one name to a line."""
     lines = [printable(name) for name in names]
-    room = int(0.8 * _characters(ax))
+    room = int(0.8 * across * _characters(ax))
     if len(" · ".join(lines)) <= room:
         lines = [" · ".join(lines)]
     ax.set_title("\n".join(textwrap.fill(line, room + 6) for line in lines))
@@ -251,13 +252,13 @@ def ends(measure: str) -> tuple[str, str, str]:
 def line(
     ax: Axes, rows: pl.DataFrame, x: str, y: Sequence[str], scale: float = 1, **look: Any
 ) -> None:
-    """`y` names an estimate and the ends of its interval, which is drawn as a band."""
-    along, (value, low, high) = numbers(rows, x), (scale * numbers(rows, name) for name in y)
+    """`y` names an estimate, and the ends of its interval if that is to be drawn as a band."""
+    along, (value, *bounds) = numbers(rows, x), (scale * numbers(rows, name) for name in y)
     ax.plot(along, value, **look)
-    if np.isfinite(low).sum() > 1:
-        ax.fill_between(along, low, high, color=look["color"], alpha=0.15, linewidth=0)
-    else:
-        ax.vlines(along, low, high, color=look["color"], linewidth=0.8)
+    if bounds and np.isfinite(bounds[0]).sum() > 1:
+        ax.fill_between(along, bounds[0], bounds[1], color=look["color"], alpha=0.15, linewidth=0)
+    elif bounds:
+        ax.vlines(along, bounds[0], bounds[1], color=look["color"], linewidth=0.8)
 
 
 def dots(

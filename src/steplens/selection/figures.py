@@ -30,10 +30,10 @@ _TIED: dict[bool, dict[str, Any]] = {
     True: {"color": style.BLUE, "label": "best, or tied with it"},
     False: {"color": style.VERMILION, "mfc": "white", "label": "behind the best"},
 }
-_GOALS: dict[str, dict[str, Any]] = {
-    "best": {"marker": "o", "color": style.VERMILION, "markersize": 5},
-    "cheapest": {"marker": "s", "color": style.INK, "mfc": "none", "markersize": 7},
-    "budget": {"marker": "D", "color": style.ORANGE, "mfc": "none", "markersize": 6},
+_GOALS: dict[str, tuple[str, dict[str, Any]]] = {
+    "best": ("●", {"marker": "o", "color": style.INK, "markersize": 5}),
+    "cheapest": ("□", {"marker": "s", "color": style.INK, "mfc": "none", "markersize": 7}),
+    "budget": ("◇", {"marker": "D", "color": style.INK, "mfc": "none", "markersize": 6}),
 }
 _RIVALS: dict[str, dict[str, Any]] = {
     "majority": {"label": "majority vote", "color": style.INK, "linestyle": "--"},
@@ -54,16 +54,17 @@ def draw_deployment(deployment: pl.DataFrame, strategies: pl.DataFrame) -> Figur
         rows = strategies.filter(**{name: goals[name][0] for name in _RUN})
         _frontiers(ax, goals, rows.sort("tokens"))
         typed = (row_of(DeploymentRow, values) for values in goals.iter_rows(named=True))
-        marks = {}
+        lines = [ax.get_xlabel()]
         for name, (row, *alike) in grouped(typed, recipe_name).items():
-            said = f"{' and '.join(each.goal for each in (row, *alike))}: {name.replace('`', '')}"
-            point = row.tokens or 0, 100 * (row.accuracy or 0)
-            (mark,) = ax.plot(*point, linestyle="", mew=1.2, zorder=3, **_GOALS[row.goal])
-            marks[mark] = textwrap.fill(style.printable(said), 70 if is_alone else 32)
-        below = {"loc": "upper left", "bbox_to_anchor": (-0.2 + 0.1 * is_alone, -0.3)}
-        ax.legend(marks, marks.values(), fontsize=7, borderpad=0, handlelength=1, **below)
+            sign, look = _GOALS[row.goal]
+            ax.plot(row.tokens or 0, 100 * (row.accuracy or 0), mew=1.2, zorder=3, **look)
+            said = f"{sign} {' and '.join(each.goal for each in (row, *alike))}: {name}"
+            lines.append(
+                textwrap.fill(said.replace("`", ""), 68 if is_alone else 33, break_on_hyphens=False)
+            )
+        ax.set_xlabel("\n".join(lines), size=7.5)
 
-    return style.facets(_RUN, (deployment, "accuracy", panel), height=2.7)
+    return style.facets(_RUN, (deployment, "accuracy", panel), height=2.5)
 
 
 def _frontiers(ax: Axes, goals: pl.DataFrame, rows: pl.DataFrame) -> None:
@@ -71,18 +72,21 @@ def _frontiers(ax: Axes, goals: pl.DataFrame, rows: pl.DataFrame) -> None:
         return style.numbers(rows, "tokens"), 100 * style.numbers(rows, "accuracy")
 
     is_scored, accuracy = pl.col("prms").list.len() > 0, pl.col("accuracy")
-    frontiers = {"no scorer": (~is_scored, style.GREEN), "scorer": (is_scored, style.BLUE)}
+    frontiers = {
+        "without scorer": (~is_scored, style.GREEN),
+        "with scorer": (is_scored, style.BLUE),
+    }
     for label, (which, hue) in frontiers.items():
         own = rows.filter(which).filter(accuracy == accuracy.cum_max())
         if own.height:
             # It stays level up to the costliest recipe.
             own = pl.concat([own, own.tail(1).with_columns(tokens=pl.lit(rows["tokens"].max()))])
-            ax.plot(*points(own), drawstyle="steps-post", color=hue, label=f"frontier, {label}")
+            ax.plot(*points(own), drawstyle="steps-post", color=hue, label=label)
     is_vote = pl.col("strategy").is_in([ONE_SAMPLE, "majority"])
     vote = rows.filter(is_vote, pl.col("lead").is_null(), pl.col("cap").is_null())
     ax.plot(*points(vote), ".--", color=style.GREY, label="plain vote")
     low, high = (100 * goals[end][0] for end in ("ci_low", "ci_high"))
-    ax.vlines(goals["tokens"][0], low, high, color=style.VERMILION, linewidth=0.9)
+    ax.vlines(goals["tokens"][0], low, high, color=style.INK, linewidth=0.9)
     # Tight caps lose so much that they would flatten the rest.
     bottom = min(low, *points(vote)[1], *points(goals)[1])
     top = max(high, points(rows)[1].max())
@@ -147,13 +151,12 @@ def draw_selection(selection: pl.DataFrame) -> Figure:
             # Beyond the headline's n, the problems are no longer the same.
             own = rows.filter(pl.col("n") <= n, prm=prm, aggregate=aggregate)
             look = looks[prm] | {"markevery": max(1, n // 8)}
-            style.line(ax, own, "n", style.ends("accuracy"), 100, **look)
+            # Many bands would hide each other's lines.
+            y = style.ends("accuracy") if headlines.height <= 2 else ["accuracy"]
+            style.line(ax, own, "n", y, 100, **look)
         for column, look in _RIVALS.items():
             if own[column].count():
                 ax.plot(own["n"], 100 * style.numbers(own, column), **look)
-        # Many bands would hide each other's lines.
-        for band in ax.collections[:] if headlines.height > 2 else ():
-            band.remove()
         ax.set(xlabel="Samples", ylabel="Accuracy (%)")
         ax.locator_params("x", nbins=6, integer=True)
 
