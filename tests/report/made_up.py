@@ -185,6 +185,7 @@ def further_tables(prm, policy):
         "direction_transfer": [
             {"policy": policy, "dataset": "d", "other_dataset": "e", "layer": 0}
         ],
+        "training": [{"prm": prm, "run": policy, "step": step, "problems": 9} for step in (1, 2)],
         "neurons": [{"policy": policy, "layer": 0, "neuron": 7}],
         "joint": [steered | {"beta": beta} for beta in (0.0, 1.0)],
         "joint_features": [steered | {"traces": "unguided", "beta": 0.0, "layer": 0}],

@@ -208,8 +208,8 @@ def draw_context(context: pl.DataFrame) -> Figure:
     def panel(measure: str, ax: Axes, rows: pl.DataFrame) -> None:
         spans = rows.filter(pl.col("span") != "all").sort("policy", "overflow", "to_token")
         for (policy, overflow), own in spans.group_by("policy", "overflow", maintain_order=True):
-            past = {"marker": "x", "markersize": 5, "label": None} if overflow else {}
-            style.line(ax, own, "to_token", style.ends(measure), **looks[policy] | past)
+            look = looks[policy] | {"marker": "x", "label": None} if overflow else looks[policy]
+            style.line(ax, own, "to_token", style.ends(measure), **look)
         ax.set_xscale("log", base=2)
         ax.xaxis.set_major_formatter("{x:g}")
         ax.minorticks_off()

@@ -46,7 +46,7 @@ def draw_probes(probes: pl.DataFrame) -> Figure:
         for at, (policy, look) in enumerate(looks.items()):
             best = rows.filter(policy=policy).select(pl.col(*_BASELINES).max()).to_numpy()[0]
             x = np.arange(len(_BASELINES)) + 0.7 * ((at + 0.5) / len(looks) - 0.5)
-            ax.plot(x, best, **look | {"linestyle": "none", "label": None})
+            ax.plot(x, best, **look)[0].set_linestyle("none")
         ax.set_xticks(range(len(_BASELINES)), _BASELINES.values())
         ax.set(xlim=(-0.55, len(_BASELINES) - 0.45), xlabel="Baselines")
 

@@ -39,9 +39,10 @@ def opening_of(lines: Sequence[Finding]) -> tuple[list[Finding], list[Finding]]:
     opening, cut, room = [], [*unseen], MOST_SENTENCES - len(shown)
     for line in shown:
         first, *further = sentences(line.text)
+        text, question = " ".join([first, *further[:room]]), _question(line)
         if len(further) > room:
             cut.append(line)
-        text, question = " ".join([first, *further[:room]]), _question(line)
+            text = f"{text.removesuffix('.')} (more in the report)."
         room -= len(further[:room])
         if line is leaders[question]:
             text = _with_count(text, [each for each in unseen if _question(each) == question])

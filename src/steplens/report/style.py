@@ -198,7 +198,7 @@ def footnote(figure: Figure, lines: Iterable[str]) -> None:
 def legend(figure: Figure) -> None:
     """One legend above all panels, of everything that has a label."""
     handles = [each for ax in figure.axes for each in ax.get_legend_handles_labels()[0]]
-    named = {printable(handle.get_label()): handle for handle in handles}
+    named = {printable(str(handle.get_label())): handle for handle in handles}
     if named:
         entry_width = 0.45 + max(map(len, named)) / 16
         columns = max(1, min(len(named), int(figure.get_figwidth() / entry_width)))
@@ -268,7 +268,8 @@ def dots(
     if rows.height:
         value, low, high = (scale * numbers(rows, name) for name in x)
         ax.hlines(y, low, high, color=look["color"], linewidth=0.9)
-        ax.plot(value, y, **{"marker": "o"} | look | {"linestyle": "none"})
+        look = {"marker": "o", **look, "linestyle": "none"}
+        ax.plot(value, y, **look)
 
 
 def dot_rows(
@@ -292,9 +293,9 @@ def gain_bar(ax: Axes, y: int, gain: Interval, colour: str, label: str = "") -> 
     ax.set_xlabel("Points above one sample")
 
 
-def rule(ax: Axes, x: float = 0, **look: Any) -> None:
+def rule(ax: Axes, x: float = 0, color: str = INK, **look: Any) -> None:
     """A vertical line to read the values against."""
-    ax.axvline(x, **{"color": INK, "linewidth": 0.7} | look)
+    ax.axvline(x, color=color, linewidth=0.7, **look)
 
 
 def beside(ax: Axes, y: float, text: str, **look: Any) -> None:

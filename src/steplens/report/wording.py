@@ -95,8 +95,9 @@ def place_of(runs: Collection[tuple[str, str]], among: Collection[tuple[str, str
 
 def span(values: Iterable[float | None], form: str) -> str:
     """From the least to the most, or one number if they look alike."""
-    known = sorted(value for value in values if value is not None) or [None]
-    return " to ".join(dict.fromkeys(number(value, form) for value in (known[0], known[-1])))
+    known = [value for value in values if value is not None]
+    ends = min(known, default=None), max(known, default=None)
+    return " to ".join(dict.fromkeys(number(value, form) for value in ends))
 
 
 def capitalised(text: str) -> str:

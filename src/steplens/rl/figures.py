@@ -30,7 +30,7 @@ def draw_training(training: pl.DataFrame) -> "Figure":
     figure, axes = style.panels(max(1, len(panels)), 1, height=1.3)
     figure.set_figwidth(_WIDTH)
     if not panels:
-        style.explain(axes[0, 0], pl.DataFrame({"note": ["No run has several steps."]}))
+        style.explain(axes[0, 0], training, "No run has several steps.")
     for ax, (run, name) in zip(axes.flat, panels, strict=False):
         is_shared = name in ("accuracy", "length")
         for rows in run.partition_by("prm")[: 1 if is_shared else None]:

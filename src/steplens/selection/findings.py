@@ -171,9 +171,9 @@ def unknown_rows(results: Results, gains: Gains) -> list[Caveat]:
 def all_gains(results: Results) -> list[Gains]:
     """Searches come first, then best-of-N, then the other strategies that need a scorer."""
     found = []
-    for names, (row,) in results.by(VERDICTS, "prm", "policy", "dataset").items():
+    for (prm, policy, dataset), (row,) in results.by(VERDICTS, "prm", "policy", "dataset").items():
         made = row.over_one, row.over_vote, row.over_random_step
-        own = Gains(*names, SEARCH, *made, vote_cost=row.vote_cost)
+        own = Gains(prm, policy, dataset, SEARCH, *made, vote_cost=row.vote_cost)
         found.append((own, bool(row.vote_samples_needed)))
     for values in results.frame(SELECTION, headline=True).iter_rows(named=True):
         names, pairs = (values["prm"], values["policy"], values["dataset"]), comparisons_in(values)
@@ -215,7 +215,7 @@ def _judged(results: Results, gains: Gains, scorers: int, vote_is_cheaper: bool)
     if outcome.startswith("beats") and decisive(measured[1:2], caveats, margin, _VERDICT):
         outcome = "like_vote"
     doubts = [*gains.open_because, *decisive(measured, caveats, margin, rule)]
-    beats = measured[1] and measured[1].verdict
+    beats = measured[1].verdict if measured[1] else None
     over_vote = gains.over_vote and replace(gains.over_vote, verdict=beats)
     return replace(
         gains, outcome=outcome, open_because=doubts, corrected=corrected, over_vote=over_vote
