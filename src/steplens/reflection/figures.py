@@ -234,7 +234,9 @@ def _label_points(ax: Axes, points: list[tuple[float, float, float | None, str]]
     )
     taken = [(x, y, 2.0, 2.0) for x, y in places]
     for (x, y), (*point, value, hue) in zip(places, points, strict=False):
-        text = "" if value is None else number(value, "g")
+        if value is None:
+            continue
+        text = number(value, "g")
         width, height = 2.3 * len(text), 4.5
         for dx, dy in product((width + 2.5, -width - 2.5), (height, -height)):
             if all(
