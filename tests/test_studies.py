@@ -64,8 +64,8 @@ def test_the_projection_in_the_docs_is_the_plan(tmp_path, monkeypatch, capsys):
     printed = {
         row[0]: row[-1] for row in map(str.split, capsys.readouterr().out.splitlines()) if row
     }
-    page = (ROOT / "docs" / "performance.md").read_text(encoding="utf-8")
-    stated = dict(re.findall(r"^\| `(\w+)` \| ([\d.]+) \|", page.partition("## A proj")[2], re.M))
+    page = (ROOT / "docs" / "planning.md").read_text(encoding="utf-8")
+    stated = dict(re.findall(r"^\| `(\w+)` \| ([\d.]+) \|", page.partition("### Paper 1")[2], re.M))
     assert {"search", "sae_train", "total"} <= stated.keys()
     assert stated == {stage: printed[stage] for stage in stated}
 
