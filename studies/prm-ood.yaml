@@ -84,8 +84,9 @@ features:
   test_problems: true # as in the paper; remove it if you add `diagnosis` or `repairs`
   disjoint_problems: false # as in the paper; true validates on problems that discovery did not see
 
-# The report sets the paper's Tables 2 and 3 beside ours.
-report: {published: prm-ood}
+# The report sets the paper's Tables 2 and 3 beside ours. The paper states no cap on tokens, so
+# Table 2 is also given under shorter ones, from the same traces.
+report: {published: prm-ood, caps: [2048, 4096, 8192]}
 
 # Beyond the paper: what causes a failure, and what repairs it.
 # diagnosis: {first_steps: 64}

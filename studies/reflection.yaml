@@ -45,6 +45,9 @@ reflection:
   # segmenter: {url: "https://api.openai.com/v1", model: gpt-4o, key_variable: OPENAI_API_KEY}
   max_tokens: 16384 # ours: activations are read on one card, beside QwQ-32B's weights
   controls: false
+  named_neurons: # those of the paper's Table 1
+    r1-distill-llama-8b: [[31, 10644]]
+    r1-distill-qwen-7b: [[23, 11862]]
 
 steering:
   policies: [r1-distill-llama-8b, r1-distill-qwen-7b]

@@ -109,6 +109,17 @@ def test_neuron_table_is_complete(flow):
     assert row["ablated_low"] < row["ablated_effect"] < row["ablated_high"]
 
 
+def test_a_named_neuron_is_measured_as_if_it_were_ranked(workflow, recorded, flow, tmp_path):
+    ranked = flow.table("neurons").row(3, named=True)
+    named = {"r1": [[ranked["layer"], ranked["neuron"]], [99, 0]]}
+    settings = recorded["reflection"] | {"neurons": 1, "named_neurons": named}
+    table = workflow(tmp_path, **recorded | {"reflection": settings}).table("neurons")
+    _, measured, absent = table.to_dicts()
+    for column in ("neuron", "top_tokens", "termination", "checkpoint", "more_reflection"):
+        assert measured[column] == pytest.approx(ranked[column], abs=1e-5)
+    assert (measured["score"], absent["note"]) == (None, "The model has no such neuron.")
+
+
 def test_boundaries_past_the_context_are_counted_and_left_out(workflow, recorded, flow, tmp_path):
     settings = deepcopy(recorded)
     settings["policies"]["tiny"]["context"] = 70

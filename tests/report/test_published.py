@@ -91,6 +91,26 @@ def test_every_run_of_the_paper_study_finds_its_published_number():
     assert (published.get_xdata()[2], ours.get_xdata()[2]) == (0.298, 0.03)
 
 
+def test_the_papers_accuracy_stands_beside_ours_under_each_cap_that_cuts():
+    run = {"prm": PRM, "policy": "qwen3-8b", "dataset": "math500"}
+    rows = [
+        accuracy("pass@1", 0.5, **run) | {"cap": 4096, "truncated": 0.4},
+        accuracy("pass@1", 0.8, **run) | {"cap": 8192, "truncated": 0.0},
+    ]
+    (line,) = compared("prm-ood", caps=rows).charts[1].lines
+    pair = line.pairs["pass@1"]
+    assert (line.name, pair.published, pair.ours) == ("Qwen3-8B, 4,096 tokens", "0.74", 0.5)
+
+
+def test_the_study_of_paper_2_names_the_neurons_of_its_table_1():
+    named = load_study([ROOT / "studies" / "reflection.yaml"]).reflection.named_neurons
+    rows = [{"policy": p, "layer": own[0][0], "neuron": own[0][1]} for p, own in named.items()]
+    lines = (
+        compared("reflection", neurons=[row | {"checkpoint": 1.0} for row in rows]).charts[0].lines
+    )
+    assert [(line.pairs["At check-points"].ours, line.caveats) for line in lines] == [(1.0, [])] * 2
+
+
 def test_another_value_vector_stands_in_only_with_a_caveat():
     def neuron(policy, layer, number, value):
         return {"policy": policy, "layer": layer, "neuron": number, "checkpoint": value}

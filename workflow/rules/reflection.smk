@@ -116,6 +116,7 @@ use rule _job as lens with:
         reader=reader_of,
         words=lambda w: REFLECTION.words,
         neurons=REFLECTION.neurons,
+        named=lambda w: REFLECTION.named_neurons.get(w.policy, []),
         top_tokens=REFLECTION.top_tokens,
         max_traces=REFLECTION.lens_traces,
         max_tokens=REFLECTION.max_tokens,

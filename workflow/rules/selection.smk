@@ -170,6 +170,25 @@ use rule _job as compare with:
         statistics=study.statistics,
 
 
+use rule _job as caps with:
+    """Measure the accuracy of the same traces under shorter caps."""
+    input:
+        grades=GRADES,
+        guided=arranged(lambda w: GUIDED_GRADES if is_searched(w.policy, w.dataset) else None),
+        call=call_file("caps", "selection.caps"),
+    output:
+        "<results>/comparisons/{prm}/{policy}/{dataset}/caps.parquet",
+    log:
+        "<logs>/caps/{prm}/{policy}/{dataset}.log",
+    benchmark:
+        "<benchmarks>/caps/{prm}/{policy}/{dataset}.tsv"
+    localrule: True
+    params:
+        caps=study.report.caps,
+        voting=study.voting,
+        statistics=study.statistics,
+
+
 use rule _sampling_job as search_scaled with:
     """Search with another number of candidates."""
     input:
@@ -340,6 +359,7 @@ table(
         if row["prm"] in CALLABLE_PRMS and is_searched(row["policy"], row["dataset"])
     ],
 )
+table("caps", rules.caps.output[0], COMPARED if study.report.caps else [])
 table("rewards", rules.compare.output.rewards, COMPARED)
 table(
     "scaling",

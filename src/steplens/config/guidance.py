@@ -110,6 +110,8 @@ class Report(Settings):
 
     published: Literal["prm-ood", "reflection"] | None = None
     """The paper whose printed numbers stand beside ours: that on PRMs, or that on reflection."""
+    caps: Annotated[list[PositiveInt], Distinct] = Field(default_factory=list)
+    """Also give the accuracy of the same traces under these caps on their tokens, in `caps`."""
     leave_out: list[str] = Field(default_factory=list)
     """Tables that the report and the default target do without. They still build by name."""
     leave_out_figures: list[str] = Field(default_factory=list)

@@ -98,7 +98,7 @@ class _Dumper(yaml.SafeDumper):
 # Each section of named entries, and the keys elsewhere in a study that list such names.
 _SECTIONS = {
     "datasets": ("datasets", "exclude", "traces"),
-    "policies": ("policies", "recorded_in", "mix"),
+    "policies": ("policies", "recorded_in", "mix", "named_neurons"),
     "prms": ("prms", "load", "published_f1"),
 }
 # Snakemake's `--config` gives all that is nested as text.

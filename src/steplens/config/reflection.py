@@ -144,8 +144,12 @@ class Reflection(Settings):
     """Traces of each policy and dataset that are read for them and for the controls."""
     neurons: PositiveInt = 10
     """Value vectors that the lens reports."""
+    named_neurons: dict[Name, list[tuple[NonNegativeInt, NonNegativeInt]]] = Field(
+        default_factory=dict
+    )
+    """By policy: further neurons to measure, each as `[layer, number]`, counted from 0."""
     top_tokens: PositiveInt = 20
-    """Tokens shown for each of them."""
+    """Tokens shown for each neuron."""
     lens_traces: PositiveInt = 100
     """Held-out traces of each dataset on which their activations are measured."""
 

@@ -185,6 +185,9 @@ class Study(Settings):
             _require(f"{place}.datasets", policy.datasets or [], self.datasets, "dataset")
             _require(f"{place}.reader", [policy.reader], self.policies, "policy")
             _require(f"{place}.direction_from", [policy.direction_from], self.policies, "policy")
+        if self.reflection:
+            named = self.reflection.named_neurons
+            _require("reflection.named_neurons", named, self.policies, "policy")
         if self.sae:
             _require("sae.policies", self.sae.policies or [], self.policies, "policy")
             _require("sae.mix", self.sae.mix, self.policies, "policy")

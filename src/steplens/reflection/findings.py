@@ -408,6 +408,7 @@ PUBLISHED_SEGMENTS = Exhibit(
     _published_segments,
     "Tokens per segment",
     "Policy",
-    "The paper names no model for this table, so its number stands beside each of ours. Its "
-    "segments were found by GPT-4o.",
+    "The paper names no model for this table, so its number stands beside each of ours. The "
+    "two do not count the same thing: ours are spans of the trace, while the paper's prompt shows "
+    "GPT-4o each attempt rewritten as a summary of three or four lines.",
 )

@@ -34,7 +34,8 @@ class NeuronRow:
     top_tokens: list[str] | None = None
     """Its value vector promotes these tokens most."""
     score: float | None = None
-    """This counts the reflection tokens among them, weighted by rank."""
+    """This counts the reflection tokens among them, weighted by rank. It is empty for a neuron
+    that is listed only because the study names it, and such a neuron is not zeroed."""
     null_score: float | None = None
     """The best of all neurons has this median score for random sets of words."""
     p: float | None = None

@@ -31,9 +31,9 @@ Address = tuple[int, int]
 class Neuron:
     layer: int
     index: int
-    score: float
+    score: float | None
     """Reflection tokens among the top k, where the first counts 1 and the last 1 / k."""
-    p: float
+    p: float | None
     """How often the best of all value vectors scores as much for a random set of words."""
     top_tokens: list[int]
 
@@ -90,6 +90,12 @@ def rank_neurons(
     return neurons, int(null.cpu().median()) / k
 
 
+@torch.no_grad()
+def lens_tokens(vector: torch.Tensor, unembedding: torch.Tensor, count: int) -> list[int]:
+    """The tokens that one value vector promotes most."""
+    return list((unembedding @ vector).topk(min(count, len(unembedding))).indices.tolist())
+
+
 def _random_sets(
     spellings: Mapping[str, list[int]], words: Sequence[str], seed: int
 ) -> list[list[int]]:
@@ -142,8 +148,13 @@ def respond(
     controls: Sequence[Address],
     directions: torch.Tensor | None,
     tokens: Sequence[int],
+    named: Sequence[Address] = (),
 ) -> Response:
-    """`directions` are [layers, width]; `tokens` are the reflection tokens."""
+    """`directions` are [layers, width]; `tokens` are the reflection tokens.
+
+    The `named` neurons are measured after the others, and are not zeroed.
+    """
+    zeroed, neurons = neurons, [*neurons, *named]
     modules, places = down_projections(model), reading.places
     ids = torch.tensor([reading.ids], device=model.device)
     plain = torch.full((len(places), len(neurons)), torch.nan)
@@ -183,7 +194,7 @@ def respond(
                 )
                 hooks.enter_context(block.register_forward_pre_hook(hook, with_kwargs=True))
         intact = probability([])
-    probabilities = torch.stack([intact, probability(neurons), probability(controls)], 1)
+    probabilities = torch.stack([intact, probability(zeroed), probability(controls)], 1)
     return Response(plain, boosted, probabilities)
 
 

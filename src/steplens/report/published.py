@@ -110,7 +110,8 @@ def beside_ours(
         ours, printed = Ours(results, exhibit.table, hub_names), paper[exhibit.key]
         twins = ours.twins({paper.get("prm"), *paper["policies"].values()})
         remark, lines = " ".join([exhibit.remark, *twins]), [*exhibit.lines(paper, printed, ours)]
-        charts.append(Chart(exhibit.title, printed["source"], exhibit.subject, remark, lines))
+        if lines:
+            charts.append(Chart(exhibit.title, printed["source"], exhibit.subject, remark, lines))
     return Published(paper["citation"], charts, paper["quotes"])
 
 

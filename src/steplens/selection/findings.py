@@ -12,8 +12,7 @@ from steplens.core.findings import Caveat, Evidence, Finding, conclude, decisive
 from steplens.core.stats.comparison import Comparison
 from steplens.core.stats.intervals import Interval, t_quantile
 from steplens.importing.findings import CAVEATS, import_caveats
-from steplens.report.contents import Json, Results, Table, section
-from steplens.report.published import Exhibit, Line, Ours, Pair
+from steplens.report.contents import Results, Table, section
 from steplens.report.wording import (
     JUDGE_FIX,
     anchor,
@@ -546,31 +545,3 @@ def _ranked(place: str, rows: Sequence[RankingRow]) -> Finding:
         evidence.append(Evidence(f"{said}.", caveats, f"Rank {row.rank}"))
     basis = f"{measure_of(best)}, {counted(best.problems, 'problem')}"
     return Finding("ranking", "measured", f"{place}: {text} ({basis}).", evidence=evidence)
-
-
-def _published_accuracy(paper: Json, exhibit: Json, ours: Ours[AccuracyRow]) -> Iterator[Line]:
-    for policy, by_dataset in exhibit["rows"].items():
-        for dataset, printed in by_dataset.items():
-            rows, run = {}, {"policy": paper["policies"][policy], "dataset": dataset}
-            for method in exhibit["columns"]:
-                # Only the guided accuracy depends on the PRM.
-                guide = {"prm": paper["prm"]} if method == "guided" else {}
-                rows[method] = ours.first(method=method, **run, **guide) or AccuracyRow(method)
-            pairs = {
-                method: Pair(text, row.accuracy, row.ci_low, row.ci_high)
-                for (method, row), text in zip(rows.items(), printed, strict=True)
-            }
-            caveats = few_problems(rows["pass@1"].problems)
-            caveats += trace_caveats(rows["pass@1"], "the unguided traces")
-            caveats += trace_caveats(rows["guided"], "the guided traces")
-            yield Line(dataset, policy, pairs, caveats)
-
-
-PUBLISHED_ACCURACY = Exhibit(
-    "accuracy",
-    ACCURACY,
-    _published_accuracy,
-    "Accuracy",
-    "Policy",
-    "Ours have intervals; the paper gives none. Its column “PRM” is our “guided”.",
-)

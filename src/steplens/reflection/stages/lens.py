@@ -56,12 +56,21 @@ def run(
     max_tokens: int | None,
     statistics: Statistics,
     seed: int,
+    named: Sequence[tuple[int, int]] = (),
 ) -> None:
+    """`named` are layers and neurons that are measured whatever their rank."""
     import torch
 
     from steplens.models.codec import Codec
     from steplens.models.loading import load_causal_lm
-    from steplens.reflection.neurons import control_neurons, down_projections, rank_neurons, respond
+    from steplens.reflection.neurons import (
+        Neuron,
+        control_neurons,
+        down_projections,
+        lens_tokens,
+        rank_neurons,
+        respond,
+    )
 
     codec, model = Codec.load(reader), load_causal_lm(reader.checkpoint, job.runtime)
     job.provenance["reader"] = pin(reader.checkpoint).model_dump()
@@ -80,11 +89,18 @@ def run(
     )
     addresses = [(each.layer, each.index) for each in ranked]
     controls = control_neurons(model, addresses, seed)
+    matrices = dict(values)
+    absent = [(at, n) for at, n in named if at not in matrices or n >= matrices[at].shape[1]]
+    further = [each for each in named if each not in (*addresses, *absent)]
+    ranked += [
+        Neuron(at, n, None, None, lens_tokens(matrices[at][:, n], unembedding, top_tokens))
+        for at, n in further
+    ]
 
     def observe(directions: torch.Tensor | None, chunk: Sequence[_Keyed]) -> pl.DataFrame:
         rows: list[Observation] = []
         for (_, problem_id, _), reading in chunk:
-            response = respond(model, reading, addresses, controls, directions, tokens)
+            response = respond(model, reading, addresses, controls, directions, tokens, further)
             rows += response.observations(problem_id, reading)
         return table_of(Observation, rows)
 
@@ -112,4 +128,5 @@ def run(
         )
         for rank, neuron in enumerate(ranked)
     ]
+    rows += [NeuronRow(*each, note="The model has no such neuron.") for each in absent]
     job.write_table(table_of(NeuronRow, rows))

@@ -14,7 +14,7 @@ policies:
   NuminaMath-7B: AI-MO/NuminaMath-7B-CoT
   DeepSeekMath-7B: deepseek-ai/deepseek-math-7b-rl
 
-accuracy:
+accuracy: &accuracy
   source: Table 2
   columns: [pass@1, pass@2, pass@4, guided] # its column "PRM" is `guided`
   rows:
@@ -46,6 +46,8 @@ accuracy:
       olympiadbench: [0.11, 0.16, 0.22, 0.188]
       math500: [0.36, 0.44, 0.53, 0.480]
       minerva: [0.11, 0.16, 0.20, 0.195]
+
+capped_accuracy: *accuracy
 
 explained_variance:
   source: Table 3
