@@ -55,6 +55,8 @@ class Draft:
     """The most recorded responses to one problem."""
     generating: set[str] = field(default_factory=set)
     """The kinds of the policies that have weights."""
+    _steps: list[int] = field(default_factory=list)
+    """The number of steps of each training run."""
     _golds: dict[str, dict[str, str | None]] = field(default_factory=dict)
     _files: dict[str, tuple[Source, Style | None]] = field(default_factory=dict)
     """By policy or corpus. A corpus has no style."""
@@ -99,6 +101,7 @@ class Draft:
         if all(choose_step(open_table(source, None)) for source in sources):
             with suppress(InputError):
                 sources = [joined_source(sources)]
+        self._steps.append(max(len(sources), len(steps_of(sources[0]))))
         for source in sources:
             self.add_traces(source, style, kind, run=name)
             kind = self.policies[name]["kind"]
@@ -216,9 +219,10 @@ class Draft:
         values["voting"] = {"samples": max(2, self.samples), "aggregate": aggregate}
         if budget is not None:
             values["deployment"] = {"budget": budget}
-        if self.samples > 1 and not self.corpora:
-            # A figure takes as long as the rest of a small audit, so `deployment` stands for these.
-            values["report"] = {"leave_out_figures": ["selection", "ranking"]}
+        # A figure takes as long as the rest of a small audit, so `deployment` stands for these.
+        figures = ["selection", "ranking"] if self.samples > 1 and not self.corpora else []
+        if figures := figures + ["training"] * (max(self._steps, default=0) == 1):
+            values["report"] = {"leave_out_figures": figures}
         return values | ({"diagnosis": True} if diagnose else {})
 
     @staticmethod

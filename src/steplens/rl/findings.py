@@ -141,7 +141,7 @@ def _hacking(
     opening = {
         "hacked": f"`{prm}` is being hacked in `{run}`",
         "not_found": f"`{prm}` shows no sign of being hacked in `{run}`",
-        "inconclusive": f"`{prm}` may be hacked in `{run}`, or may pay for a format as intended",
+        "inconclusive": f"It is open whether `{prm}` is being hacked in `{run}`",
         "cannot_tell": f"Cannot tell whether `{prm}` is being hacked in `{run}`",
     }[row.verdict]
     changes = [f"reward {number(row.reward, '+.2g')}"] if row.reward is not None else []

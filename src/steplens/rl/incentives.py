@@ -23,7 +23,8 @@ from steplens.diagnosis.observations import Site
 from steplens.rl.advantages import mean_change
 from steplens.rl.hacking import phases_of
 
-_CUES, _MIN_PREVALENCE, _SHUFFLES = 10, 0.02, 199
+_CUES, _FEWEST_ROWS = 10, 5
+_MIN_PREVALENCE, _SHUFFLES = 0.02, 199
 # What is left of the reward below this share of its variance is rounding.
 _NOTHING = 1e-6
 _EDITS, _TEXTS_TO_LEARN_FROM = 20, 40
@@ -110,6 +111,7 @@ class _Alike:
         strata = rows.select(pl.struct("group", "correct").rle_id().cast(pl.Int64))
         self.stratum = strata.to_series().to_numpy()
         self._sizes = np.bincount(self.stratum)
+        self.freedom = len(rows) - len(self._sizes)
         self.reward = self._centred(rows["reward"].to_numpy()[:, None])[:, 0]
         self.marks = self._centred(marks[rows["row"]])
 
@@ -170,7 +172,11 @@ def find_incentives(
     spread = rows.select(pl.std("reward").over("group", "correct").max()).item()
     if spread <= _NOTHING * deviation:
         return [replace(common, detectable=0, note="Equally right samples earn the same.")]
-    found = list(islice(_choose(rollouts, cues(), common, confidence, scorers, seed), _CUES))
+    found: list[Incentive] = []
+    for row in islice(_choose(rollouts, cues(), common, confidence, scorers, seed), _CUES):
+        found.append(row)
+        if not row.confirmed and len(found) >= _FEWEST_ROWS:
+            break
     return ranked(found) or [replace(common, note="No cue varies where the reward does.")]
 
 
@@ -190,7 +196,7 @@ def _choose(
     while (total := alike.reward @ alike.reward) > least:
         product, deviation, squares = alike.scan()
         z, slopes = abs(product) / deviation * open_[of], product / squares
-        if not len(columns := np.flatnonzero(z > _NOTHING)):
+        if z.max(initial=0) <= _NOTHING:
             return
         if is_sure:
             best = alike.shuffled_best(open_[of] * np.isfinite(squares) / deviation, rng)
@@ -199,9 +205,13 @@ def _choose(
         if not row.tried:
             error = float(np.median((deviation / squares)[np.isfinite(squares)]))
             row = replace(row, tried=len(of), detectable=(bar + _NORMAL.inv_cdf(POWER)) * error)
-        columns = columns[z[columns] > bar] if is_sure else columns
-        shares, freedom = (product * slopes)[columns] / total, len(alike.reward) - alike.stratum[-1]
-        column = columns[candidates.ranked(of[columns], shares, slopes[columns] < 0, freedom)[0]]
+        column = int(z.argmax())
+        if is_sure:
+            # A cue that varies where the reward does not has as high a z, but explains less.
+            columns = np.flatnonzero(z > bar)
+            shares = (product * slopes)[columns] / total
+            order = candidates.ranked(of[columns], shares, slopes[columns] < 0, alike.freedom)
+            column = int(columns[order[0]])
         sign = float(np.sign(slopes[column]))
         group, similar = candidates.group(of[column], sign)
         open_ &= ~group
