@@ -71,6 +71,9 @@ MISREAD = {
         "answer": row["answer"] + "0" * (not is_right(other) or row["answer"] < "3"),
         "acc": float(is_right(row)),
     },
+    "lists or objects that were saved as text": lambda row, _: {
+        "response": str([row["response"]] * 2)
+    },
     "no answer that could be found": lambda *_: {"response": "Let me see.\n\nIt is hard to say."},
 }
 
@@ -94,6 +97,9 @@ SOUND = {
     },
     "a reward that is noise": lambda row, _: {"reward": int(row["answer"]) % 2},
     "a task that was not solved": lambda row, _: {"completed": is_right(row)},
+    "bare answers under a flag": lambda row, _: (
+        {"cot": is_right(row)} | ({} if is_right(row) else {"response": row["_given"]})
+    ),
     "responses that name nothing": lambda row, _: {"response": f"So \\boxed{{{row['_given']}}}."},
     "a judge's remark": lambda row, _: {"judge_output": f"{row['_work']} It is {row['answer']}."},
 }
@@ -119,6 +125,12 @@ def test_a_model_that_solves_nothing_is_not_stopped(check):
 def test_a_gold_that_changes_within_a_problem_is_the_models_answer(check):
     with pytest.raises(InputError, match="several golds, so 'answer' is the model's"):
         check(changed(sound(samples=4), lambda row, _: {"answer": row["_given"]}))
+
+
+def test_copies_of_long_responses_are_pointed_out(check):
+    rows = changed(sound(), lambda row, _: {"response": row["_work"] * 4 + row["response"]})
+    assert check(rows)[1].caveats == []
+    assert "80 of 80 responses checked occur again" in check(rows * 2)[1].caveats[0]
 
 
 def cut_off(mark):

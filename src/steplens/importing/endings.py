@@ -1,10 +1,12 @@
 """Which responses were cut off, from a finish reason, a flag or a count that piles up at a cap."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from statistics import fmean
 from typing import NamedTuple, get_args
 
 from steplens.core.records import Finish
+from steplens.core.replies import Reply
 from steplens.importing import names
 from steplens.importing.cells import Column, replies_in
 from steplens.importing.table import Table, cell_beside, text_of
@@ -21,6 +23,12 @@ _FLAGS = {"true": "true", "yes": "true", "1": "true", "false": "false", "no": "f
 _LAST_SIGN = re.compile(r"""[.!?。！？}\])>*$`"”%|✓✅□∎]\Z""")
 _STATED = re.compile(r"(?i:answer|答案)\W{0,3}(?:is|:|：)|^\s*(?:####|A:)", re.M)
 _SHORTEST_CAP = 32
+_MOST_REASONS = 8
+
+
+class _Ending(NamedTuple):
+    abrupt: float
+    length: float
 
 
 class CutMark(NamedTuple):
@@ -54,14 +62,14 @@ def choose_cut_mark(table: Table) -> CutMark | None:
     places = []
     for row in table.sample() if columns else ():
         texts = replies_in(table.cell(row, "response"))
-        places += [(row, at, len(texts), text_of(text)) for at, text in enumerate(texts[:16])]
-    abrupt = [ends_abruptly(text) for *_, text in places]
+        places += [(row, at, len(texts), _written(text)) for at, text in enumerate(texts[:16])]
+    endings = [_Ending(ends_abruptly(text), len(text)) for *_, text in places]
     marks = []
     for column in columns:
         cells = [text_of(cell_beside(row, column, at, n)).lower() for row, at, n, _ in places]
         if column == finish and any(finish_of(cell) not in ("eos", None) for cell in cells):
             return None
-        marks += _marks(column, cells, abrupt, is_finish=column == finish)
+        marks += _marks(column, cells, endings, is_finish=column == finish)
     if not marks:
         return None
     mark = min(marks)[1]
@@ -74,45 +82,41 @@ def choose_cut_mark(table: Table) -> CutMark | None:
     return mark
 
 
+def _written(cell: object) -> str:
+    return cell.thinking + cell.text if isinstance(cell, Reply) else text_of(cell)
+
+
 def _marks(
-    column: Column, cells: list[str], abrupt: list[bool], *, is_finish: bool
+    column: Column, cells: list[str], endings: list[_Ending], *, is_finish: bool
 ) -> Iterator[tuple[int, CutMark]]:
     """Each with its rank: what a column says goes before what is inferred from the responses."""
-
-    def fits(value: str, least: float) -> bool:
-        """Whether the responses with this value end abruptly, and the others much less often."""
-        marked = [ends for ends, cell in zip(abrupt, cells, strict=True) if cell == value]
-        rate, rest = sum(marked) / max(len(marked), 1), max(len(cells) - len(marked), 1)
-        return rate >= least and sum(abrupt) - sum(marked) <= rate * rest / 2
-
     values = set(cells) - {""}
-    if values and values <= _FLAGS.keys():
-        cells = [_FLAGS.get(cell, "") for cell in cells]
-        if names.suggests("cut", column):
-            yield 0, CutMark(column, "true")
-        elif is_finish or names.suggests("finished", column):
-            # `completed` may as well say that a task was solved.
-            if found := next((value for value in ("false", "true") if fits(value, 0.5)), None):
-                yield 1, CutMark(column, found)
-            elif is_finish:
-                yield 1, CutMark(column, "false")
-        else:
-            found_all = (v for v in ("true", "false") if cells.count(v) > 2 and fits(v, 0.7))
-            yield from (
-                (3, CutMark(column, v)) for v in found_all if sum(abrupt) < 2 * cells.count(v)
-            )
-    elif values and all(map(str.isdecimal, values)):
+    is_flag = values and values <= _FLAGS.keys()
+    cells = [_FLAGS.get(cell, "") for cell in cells] if is_flag else cells
+
+    def fitting(rank: int, among: Iterable[str], least: float) -> Iterator[tuple[int, CutMark]]:
+        """The values of responses that are longer than the others, and end abruptly far oftener."""
+        for value in sorted(set(among) & set(cells)):
+            marked = [each for each, cell in zip(endings, cells, strict=True) if cell == value]
+            rest = [each for each, cell in zip(endings, cells, strict=True) if cell != value]
+            abrupt, length = map(fmean, zip(*marked, strict=True))
+            usual = _Ending(*map(fmean, zip(*rest, strict=True))) if rest else _Ending(1, 0)
+            if abrupt >= max(least, 2 * usual.abrupt) and length > usual.length:
+                yield rank, CutMark(column, value)
+
+    if is_flag and names.suggests("cut", column):
+        yield 0 if "true" in cells else 5, CutMark(column, "true")
+    elif is_flag and (is_finish or names.suggests("finished", column)):
+        # `completed` may as well say that a task was solved.
+        yield from fitting(1, ("false", "true"), 0.5)
+        yield from [(4, CutMark(column, "false"))] * is_finish
+    elif is_flag:
+        many = max(2, sum(each.abrupt for each in endings) / 2)
+        yield from fitting(3, (flag for flag in ("false", "true") if cells.count(flag) > many), 0.7)
+    elif values and all(len(value) < 10 and value.isdecimal() for value in values):
         cap = max(map(int, values))
         is_piled = cells.count(str(cap)) > 2 or cap % 128 == 0 or cap % 500 == 0
-        is_count = is_finish or names.suggests("tokens", column)
-        if (
-            is_count
-            and cap >= _SHORTEST_CAP
-            and is_piled
-            and values - {str(cap)}
-            and fits(str(cap), 0.5)
-        ):
-            yield 2, CutMark(column, str(cap))
-    elif len(values) < 6:
-        words = (value for value in sorted(values) if finish_of(value) == "max_tokens")
-        yield from ((0, CutMark(column, value)) for value in words if fits(value, 0.5))
+        if is_piled and cap >= _SHORTEST_CAP and (is_finish or names.suggests("tokens", column)):
+            yield from fitting(2, [str(cap)], 0.5)
+    elif len(values) < _MOST_REASONS:
+        yield from fitting(0, (value for value in values if finish_of(value) == "max_tokens"), 0.5)

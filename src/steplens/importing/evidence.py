@@ -28,11 +28,20 @@ _ENOUGH = 15
 _ALL = 0.97
 _NEVER = math.inf
 _INDEXED = 1000
+_LOOKED_AT = 1500
 _NEAR = (1, -1, 2, -2)
 _TERM = re.compile(r"(?<![\\\w])[^\W\d_]{4,}|\d[\d.]*\d|[\u4e00-\u9fff]{2}")
 _MARK = r"(<[^<>\n]{1,24}>|\\[a-z]+\{|[^\W\d]{3,20}\**[:=(\[]+|[^\w\s$=({.,*]{2,4})[\n$*\"']*"
 _CLOSED = r"(?=[<\]})|@#»⟧*$\"'\n]|\.?\s*\Z|\.\n)"
-_OWN_GRADER = "grade with your own checker (--function, or in a study `grading.function`)"
+_OWN_GRADER = "use your own checker (`grade --function`; in a study: `grading.function`)"
+_UNDECODED = {
+    "are lists or objects that were saved as text; save them as JSON": re.compile(
+        r"""\A(?:\[+\s*(?:['"].*['"]|\{['"].*\})\s*\]+|\[?[A-Z]\w+\(\w+=.*\)\]?|b['"].*['"])\Z""",
+        re.S,
+    ),
+    "hold a tokenizer's pieces; decode them with `tokenizer.decode`": re.compile(r"(?:[Ġ▁]\w+){4}"),
+    "have \\n in place of line breaks; save them unescaped": re.compile(r"\A[^\n]*?\\n\\n[^\n]*\Z"),
+}
 
 
 class Sign(NamedTuple):
@@ -51,11 +60,11 @@ def check_reading(excerpt: Excerpt, report: ImportReport, *, grades: bool, golds
     `grades` says that our grader will be used, and `golds` that the file's own golds will.
     """
     table = excerpt.table
-    checks = [_strays, *[_several_golds, _shifted_golds] * golds]
+    checks = [_undecoded, _strays, *[_several_golds] * golds, _shifted_golds]
     if grades and "correct" not in table.source.columns:
         checks += [_wrappers, _reference_as_response, _better_response, _bare_answers]
         checks += [*[_other_gold] * golds, _own_grades, _no_answers, _chance, _cut_off]
-    for sign in (sign for check in [*checks, _unread_columns] for sign in check(excerpt)):
+    for sign in (sign for check in [*checks, _repeats, _unread_columns] for sign in check(excerpt)):
         if sign.is_sure and not table.source.trust:
             shown = "\n".join(map(str, sign.cases[:2]))
             raise InputError(
@@ -79,6 +88,21 @@ def _counted(what: str, fix: str, cases: list[Case], among: list[Case], most: fl
 def _option(role: str, column: Column = ("NAME",)) -> str:
     name = ".".join(column)
     return f"--column {shlex.quote(f'{role}={name}')} (in a study: `columns: {{{role}: {name!r}}}`)"
+
+
+def _undecoded(excerpt: Excerpt) -> Iterator[Sign]:
+    """Responses that are not the model's text, but a program's way of printing it."""
+    for message, form in _UNDECODED.items():
+        what, fix = message.split("; ")
+        texts = (
+            (case, case.trace.text[:_LOOKED_AT] + case.trace.text[-9:]) for case in excerpt.cases
+        )
+        cases = [case for case, text in texts if len(text) > 2 * names.SHORT and form.search(text)]
+        # A model may have been asked for a list.
+        if len(cases) > len(excerpt.cases) / 2:
+            is_graded = excerpt.accuracy > _NOTABLE and "lists" not in what
+            signs = _counted(what, fix, cases, excerpt.cases, _MOST)
+            yield from (s._replace(is_sure=False, shift=0) if is_graded else s for s in signs)
 
 
 def _strays(excerpt: Excerpt) -> Iterator[Sign]:
@@ -121,7 +145,7 @@ def _strays(excerpt: Excerpt) -> Iterator[Sign]:
 
 
 def _terms(text: str) -> set[str]:
-    return set(_TERM.findall(text[:1500].lower()))
+    return set(_TERM.findall(text[:_LOOKED_AT].lower()))
 
 
 def _several_golds(excerpt: Excerpt) -> Iterator[Sign]:
@@ -408,6 +432,19 @@ def _cut_off(excerpt: Excerpt) -> Iterator[Sign]:
     for sign in _counted(what, fix, cases, excerpt.graded, _NEVER) if cases[1:] else ():
         # Marked as cut off, those that are right now would be wrong.
         yield sign._replace(shift=sum(c.correct is True for c in cases) / len(excerpt.graded))
+
+
+def _repeats(excerpt: Excerpt) -> Iterator[Sign]:
+    """Long responses that occur twice, as when a file is joined with its own parts."""
+    cases = [case for case in excerpt.cases if len(case.trace.text) > 5 * names.SHORT]
+    repeated = [case for case in cases if excerpt.copies(case) > 1]
+    if len(repeated) > max(_FEWEST, 0.4 * len(excerpt.cases)):
+        text = (
+            f"{len(repeated)} of {len(excerpt.cases)} responses checked occur again, word for word"
+        )
+        yield Sign(
+            text, "unless the model repeats itself, drop the copies, which votes count", repeated
+        )
 
 
 def _unread_columns(excerpt: Excerpt) -> Iterator[Sign]:

@@ -1,6 +1,7 @@
 """A bounded sample of a file's responses as they were read, with grades that need no algebra."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,7 +13,8 @@ from steplens.core.records import Problem, Trace
 from steplens.grading.extraction import extract_gold
 from steplens.grading.grader import Grader
 from steplens.grading.notation import normalise
-from steplens.importing.cells import Column
+from steplens.importing.cells import Column, replies_in
+from steplens.importing.file import Row
 from steplens.importing.names import suggests
 from steplens.importing.report import RowError
 from steplens.importing.table import cell_beside, text_of
@@ -59,11 +61,13 @@ class Excerpt:
         self._grader = Grader(algebra=False)
         self.rows: dict[str, Problem] = {}
         """The problem of each row, by its place, as the file states it."""
+        self._copies: Counter[int] = Counter()
         self.cases: list[Case] = []
         with table.report.muted():
             for row in islice(table.rows(), _MOST_ROWS):
                 with suppress(RowError):
                     self.rows[row.place] = reader.problem_of(row)
+                    self._copies.update(self._keys(row))
             for (place, own, trace), slot in reader.sample():
                 if problem := known(own):
                     grade = self.grade(problem, trace.answer_text, finished=not trace.truncated)
@@ -93,6 +97,15 @@ class Excerpt:
             # A calculation stands for its result.
             return self.grade(problem, f"\\boxed{{{str(grade.answer).rpartition('=')[2]}}}")
         return grade.answer, grade.correct
+
+    def copies(self, case: Case) -> int:
+        """How often the file has this response."""
+        keys = self._keys(case.slot.row)
+        return self._copies[keys[case.slot.position]] if len(keys) == case.slot.responses else 1
+
+    def _keys(self, row: Row) -> list[int]:
+        cells = replies_in(self.table.cell(row, "response"))
+        return [hash(cell if isinstance(cell, str) else repr(cell)) for cell in cells]
 
     def unused(self, kind: str | None = None) -> list[Column]:
         """The columns without a role; with `kind`, those whose names hint at it."""
