@@ -1,4 +1,7 @@
-"""Run benchmarks by name, or all but `testbed`, and write their rows under results/."""
+"""Run benchmarks by name, or all but `testbed`, and write their rows under results/.
+
+With STEPLENS_BENCH_TINY=1, all of them run at a tiny size.
+"""
 
 import argparse
 from importlib import import_module
@@ -9,22 +12,17 @@ from typing import Any
 import polars as pl
 
 from benchmarks import subjects
+from benchmarks.sides import RESULTS, sized
 from benchmarks.worker import Worker
 
 _PEERS = (
     *("sae_step", "sae_layers", "prm_search", "guided_search", "steering_sweep", "steered_vllm"),
-    *("prm_search_vllm", "guided_search_cached", "search_passes", "search_passes_vllm"),
+    *("prm_search_vllm", "guided_search_cached", "guided_search_vllm"),
+    *("search_passes", "search_passes_vllm"),
 )
 _ALONE = (
-    "audit",
-    "coverage",
-    "recipes",
-    "sae_quality",
-    "stride",
-    "plan",
-    "scaling",
-    "paper_sizes",
-    "gpu",
+    *("reading", "audit", "coverage", "recipes", "sae_quality", "stride", "scaling"),
+    *("plan", "paper_sizes", "gpu"),
 )
 _REPEATS = 3
 
@@ -33,7 +31,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     known = (*_PEERS, *_ALONE, "testbed")
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(known))
-    names = parser.parse_args().names or known[:-1]
+    parser.add_argument("--repeats", type=int, default=sized(None, 1), help="runs of each side")
+    arguments = parser.parse_args()
+    names = arguments.names or sized(known[:-1], known)
     if unknown := set(names) - set(known):
         parser.error(f"unknown: {', '.join(sorted(unknown))}; choose from {', '.join(known)}")
     modules = {
@@ -44,19 +44,19 @@ def main() -> None:
     disagreed = []
     for name, module in modules.items():
         if name in _PEERS:
-            row = {"name": name} | _compare(module)
-            _record(Path("results/benchmarks.csv"), [row])
+            row = {"name": name} | _compare(module, arguments.repeats)
+            _record(RESULTS / "benchmarks.csv", [row])
             disagreed += [] if row["same_answer"] else [name]
         else:
             rows = [{"name": name} | vars(figure) for figure in module.measure()]
-            _record(Path("results/measurements.csv"), rows)
+            _record(RESULTS / "measurements.csv", rows)
     if disagreed:
         raise SystemExit(f"steplens and its peer gave different answers: {', '.join(disagreed)}")
 
 
-def _compare(module: Any) -> dict[str, Any]:
+def _compare(module: Any, repeats: int | None) -> dict[str, Any]:
     with Worker(module.__name__, "ours") as ours, Worker(module.__name__, "peer") as peer:
-        repeats = getattr(module, "REPEATS", _REPEATS)
+        repeats = repeats or getattr(module, "REPEATS", _REPEATS)
         rounds = [(ours.seconds(), peer.seconds()) for _ in range(repeats)]
         memory = ours.peak_megabytes(), peer.peak_megabytes()
         agreement = module.compare(ours.answer(), peer.answer())
@@ -87,6 +87,7 @@ def _record(file: Path, rows: list[dict[str, Any]]) -> None:
     if file.exists():
         others = pl.read_csv(file).filter(pl.col("name") != rows[0]["name"])
         table = pl.concat([others, table], how="diagonal_relaxed")
+    file.parent.mkdir(parents=True, exist_ok=True)
     table.write_csv(file, float_precision=6)
 
 

@@ -7,7 +7,6 @@ import torch
 from steplens.config.audit import SaeFit
 from steplens.interp.sae.model import Autoencoder
 
-ENVIRONMENT = {"PYTHONPATH": ".venv-saelens", "WANDB_MODE": "disabled"}
 EV_MARGIN = 0.01
 
 

@@ -1,4 +1,4 @@
-"""Searches whose steps are as long as QwQ's, and the schedule that release aa44a98 gave them.
+"""Searches whose steps are as long as QwQ's, and a schedule in rounds to compare with.
 
 On MATH-500, QwQ's steps have 39 of SmolLM2's tokens on average, and 26, 86 and 185 at the 50th,
 90th and 99th percentile. Here one word in 39 ends a step, so a policy that prefers no word writes

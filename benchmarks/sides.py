@@ -3,9 +3,22 @@
 Beside them it has `PEER`, `TARGET`, `NEEDS`, and `compare(ours, peer)` for their answers.
 """
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
+
+_T = TypeVar("_T")
+TINY = os.environ.get("STEPLENS_BENCH_TINY") == "1"
+"""Whether every benchmark only shows that it runs. Its figures then mean nothing."""
+
+
+def sized(full: _T, tiny: _T) -> _T:
+    return tiny if TINY else full
+
+
+RESULTS = Path(sized("results", "results/benchmarks-tiny"))
 
 
 @dataclass(frozen=True)

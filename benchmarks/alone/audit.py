@@ -18,7 +18,7 @@ from pathlib import Path
 import polars as pl
 import psutil
 
-from benchmarks.sides import Figure
+from benchmarks.sides import TINY, Figure
 
 NEEDS: list[Path] = []
 
@@ -45,6 +45,10 @@ class _Usage:
 def measure() -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as name:
         file = Path(name, "samples.jsonl")
+        if TINY:
+            _write_sums(file, 20, 4)
+            yield from _beside_the_script(file, "20 x 4", _audit(file))
+            return
         _write_sums(file, 100, 8)
         # The first run of an installation also fills the caches of bytecode and fonts.
         _audit(file)
@@ -52,15 +56,8 @@ def measure() -> Iterator[Figure]:
         yield from _script(file)[0].figures("100 x 8, script")
 
         _write_sums(file, 500, 64)
-        (base, ours), (plain, theirs) = _audit(file), _script(file)
-        yield from base.figures("500 x 64")
-        yield from plain.figures("500 x 64, script")
-        yield Figure(
-            "500 x 64, CPU to the script's", base.cpu_seconds / plain.cpu_seconds, "times", 2
-        )
-        pairs = {"baseline": "one sample", "accuracy": "best by r0"}
-        difference = max(abs(ours[own] - theirs[other]) for own, other in pairs.items())
-        yield Figure("500 x 64, accuracies apart from the script's", difference, "share", 1e-6)
+        base, ours = _audit(file)
+        yield from _beside_the_script(file, "500 x 64", (base, ours))
 
         _write_sums(file, 64, 64, columns=30)
         one, thirty = (_audit(file, columns)[0] for columns in (1, 30))
@@ -76,6 +73,18 @@ def measure() -> Iterator[Figure]:
             large, size = _audit(file)[0], f"{problems} x {samples}"
             yield from large.figures(size)
             yield Figure(f"{size}, time to 500 x 64's", large.seconds / base.seconds, "times", 11)
+
+
+def _beside_the_script(
+    file: Path, size: str, audit: tuple[_Usage, dict[str, float]]
+) -> Iterator[Figure]:
+    (base, ours), (plain, theirs) = audit, _script(file)
+    yield from base.figures(size)
+    yield from plain.figures(f"{size}, script")
+    yield Figure(f"{size}, CPU to the script's", base.cpu_seconds / plain.cpu_seconds, "times", 2)
+    pairs = {"baseline": "one sample", "accuracy": "best by r0"}
+    difference = max(abs(ours[own] - theirs[other]) for own, other in pairs.items())
+    yield Figure(f"{size}, accuracies apart from the script's", difference, "share", 1e-6)
 
 
 def _audit(file: Path, columns: int = 1) -> tuple[_Usage, dict[str, float]]:

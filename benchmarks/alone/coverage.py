@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from benchmarks.sides import Figure
+from benchmarks.sides import Figure, sized
 from steplens.config.guidance import Statistics
 from steplens.core.stats.auroc import pooled_auroc, within_auroc
 from steplens.core.stats.intervals import paired_interval
@@ -15,8 +15,8 @@ from steplens.selection.samples import Samples, largest_gain
 
 NEEDS: list[Path] = []
 
-_POPULATION, _SAMPLES, _AUDITS = 4000, 8, 2000
-_SIZES = (30, 100, 500)
+_POPULATION, _SAMPLES, _AUDITS = sized(4000, 200), 8, sized(2000, 8)
+_SIZES = sized((30, 100, 500), (100,))
 _LEVEL = Statistics().confidence
 # A problem's chance of a right sample is drawn from this beta distribution. Right samples score
 # higher by so many standard deviations.

@@ -11,10 +11,10 @@ import torch
 from benchmarks.gpu import language_models, sae, search
 from benchmarks.gpu.language_models import DECODING, READING
 from benchmarks.gpu.shapes import DEVICE, SHAPES, SHRUNK
-from benchmarks.sides import Figure
+from benchmarks.sides import RESULTS, Figure
 
 NEEDS: list[Path] = []
-RATES = Path("results/rates.json")
+RATES = RESULTS / "rates.json"
 
 
 def measure() -> Iterator[Figure]:
@@ -36,7 +36,7 @@ def measure() -> Iterator[Figure]:
     }
     if DEVICE.type == "cuda":
         rates["gpu_gigabytes"] = torch.cuda.mem_get_info()[1] / 1e9
-    RATES.parent.mkdir(exist_ok=True)
+    RATES.parent.mkdir(parents=True, exist_ok=True)
     RATES.write_text(json.dumps({"device": device, "shrunk": SHAPES is SHRUNK, "rates": rates}))
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from benchmarks.sides import Figure, Side
+from benchmarks.sides import Figure, Side, sized
 from benchmarks.worker import Worker
 from steplens.config.audit import FeatureTest, ProbeFit
 from steplens.interp.probes import fit_probe
@@ -15,8 +15,8 @@ from steplens.interp.sae.preference import find_preferences
 
 NEEDS: list[Path] = []
 
-_STEPS, _WIDTH = 12_000, 3584
-_LATENTS, _PLANTED, _PROBLEMS = 32_768, 500, 480
+_STEPS, _WIDTH = sized((12_000, 3584), (360, 16))
+_LATENTS, _PLANTED, _PROBLEMS = sized((32_768, 500, 480), (64, 5, 20))
 # Three datasets each give 12 reasoning and 9 standard sets: 108 pairs.
 _KINDS = ["reasoning"] * 4 + ["standard"] * 3
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from benchmarks.sides import Figure
+from benchmarks.sides import Figure, sized
 from steplens.config.guidance import Deployment, Statistics
 from steplens.selection.deployment import DeploymentRow, Fit, Recipes
 from steplens.selection.replay import Responses, chance
@@ -17,7 +17,7 @@ from steplens.selection.strategies import all_strategies
 
 NEEDS: list[Path] = []
 
-_POPULATION, _AUDITS = 40_000, 200
+_POPULATION, _AUDITS = sized((40_000, 200), (200, 1))
 
 
 class World(NamedTuple):
@@ -38,7 +38,7 @@ _WORLDS = [
 
 
 def measure() -> Iterator[Figure]:
-    for world in _WORLDS:
+    for world in sized(_WORLDS, _WORLDS[-1:]):
         advised, covered, error = simulate(world, _AUDITS)
         name = f"{world.scorers} scorers of skill {world.skill}, {world.problems} x {world.samples}"
         yield Figure(f"{name}: a scorer is advised", 100 * advised, "%", None if world.skill else 5)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 
 from benchmarks import saelens, subjects
-from benchmarks.sides import Figure, Side
+from benchmarks.sides import Figure, Side, sized
 from benchmarks.worker import Worker
 from steplens.config.audit import SaeFit
 from steplens.config.models import Checkpoint
@@ -16,12 +16,18 @@ from steplens.models.hooks import read_activations
 from steplens.models.loading import load_backbone
 from steplens.models.tokenizer import encode_text, load_tokenizer
 
-NEEDS = [subjects.TRACES]
-ENVIRONMENT = saelens.ENVIRONMENT
+NEEDS = [subjects.TRACES, *sized([], [subjects.WRITER])]
 
-_MODEL, _LAYER = Checkpoint(name="HuggingFaceTB/SmolLM2-135M-Instruct"), 8
-_TRACES, _HELD_OUT, _CONTEXT = 180, 20, 384
-_SETTINGS = SaeFit(latents=2304, k=16, tokens=307_200, batch_size=512, learning_rate=2e-3)
+_MODEL = Checkpoint(name=sized("HuggingFaceTB/SmolLM2-135M-Instruct", str(subjects.WRITER)))
+_LAYER = sized(8, 1)
+_TRACES, _HELD_OUT, _CONTEXT = sized((180, 20, 384), (12, 2, 256))
+_SETTINGS = SaeFit(
+    latents=sized(2304, 128),
+    k=16,
+    tokens=sized(307_200, 10_240),
+    batch_size=512,
+    learning_rate=2e-3,
+)
 
 
 def measure() -> Iterator[Figure]:

@@ -7,7 +7,7 @@ from itertools import cycle, islice
 from pathlib import Path
 
 from benchmarks import subjects
-from benchmarks.sides import Figure, Side
+from benchmarks.sides import Figure, Side, sized
 from benchmarks.worker import Worker
 from steplens.config.audit import SaeFit
 from steplens.config.specs import prm_spec
@@ -19,7 +19,7 @@ from steplens.runner.job import Job
 NEEDS = [subjects.NARROW, subjects.TRACES]
 
 # Enough to fill every buffer, so that growth beyond it would be a leak.
-_TRACES = 150
+_TRACES = sized(150, 2)
 _TOKENS_PER_TRACE, _STEPS_PER_TRACE = 1024, 10
 
 
@@ -52,7 +52,13 @@ def stage(name: str, where: str) -> Side:
         if name == "dump":
             dump.run(job("dump.h5"), prm=prm, traces=traces, steps=count * _STEPS_PER_TRACE, seed=0)
         elif name == "sae_train":
-            fit = SaeFit(latents=512, k=8, tokens=count * _TOKENS_PER_TRACE, batch_size=1024)
+            fit = SaeFit(
+                latents=512,
+                k=8,
+                tokens=count * _TOKENS_PER_TRACE,
+                batch_size=sized(1024, 512),
+                context=sized(1024, 256),
+            )
             train_saes(job(".trained/0"), prm=prm, traces=files, settings=fit, seed=0)
         else:
             own, sae = job("sums.h5", "profile.parquet"), folder / ".trained/0/0"

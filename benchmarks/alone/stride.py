@@ -6,11 +6,11 @@ import numpy as np
 from scipy.stats import spearmanr
 
 from benchmarks import models, subjects
-from benchmarks.sides import Figure
+from benchmarks.sides import Figure, sized
 
 NEEDS = [subjects.JUDGE, subjects.TRACES]
 
-_CONTEXT, _TRACES = 512, 8
+_CONTEXT, _TRACES = 512, sized(8, 1)
 # So small that the window moves at every step.
 _NO_STRIDE = 1e-6
 _STRIDES = (0.1, 0.25, 0.5, 0.75)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-from benchmarks.sides import Figure
+from benchmarks.sides import TINY, Figure, sized
 
 NEEDS: list[Path] = []
 
@@ -18,14 +18,16 @@ def measure() -> Iterator[Figure]:
 
         def run(*targets: str) -> float:
             command = [sys.executable, "-m", "snakemake", "--cores", "all", "--directory", folder]
+            # The tiny size only plans.
+            command += sized([], ["--dry-run", "--quiet=all"])
             started = time.perf_counter()
             subprocess.run([*command, *targets], check=True)
             return time.perf_counter() - started
 
         def redraw() -> float:
-            Path(folder, "results/testbed/figures/guidance.png").unlink()
+            Path(folder, "results/testbed/figures/guidance.png").unlink(missing_ok=TINY)
             return run("fig_guidance")
 
         yield Figure("whole run", run(), "s", 600)
-        yield Figure("nothing to do", median(run() for _ in range(3)), "s", 5)
-        yield Figure("one figure again", median(redraw() for _ in range(3)), "s", 15)
+        yield Figure("nothing to do", median(run() for _ in range(sized(3, 1))), "s", 5)
+        yield Figure("one figure again", median(redraw() for _ in range(sized(3, 1))), "s", 15)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from benchmarks import models, subjects
 from benchmarks.generating import generate, separators
 from benchmarks.peers.prm_search import reencode
-from benchmarks.sides import Agreement, Side
+from benchmarks.sides import Agreement, Side, sized
 from steplens.config.guidance import StepLimits
 from steplens.core.records import Problem
 from steplens.core.stats.seeds import derive_seed
@@ -19,11 +19,11 @@ PEER, TARGET = "batched generate, plus re-encoding", 5
 NEEDS = [subjects.WRITER, subjects.SHALLOW, subjects.TRACES]
 
 _PROBLEMS, CANDIDATES, SEED = 3, 5, 0
-LIMITS = StepLimits(max_step_tokens=64, max_steps=20)
+LIMITS = StepLimits(max_step_tokens=sized(64, 8), max_steps=sized(20, 3))
 
 
 @dataclass
-class _Search:
+class Search:
     problem: Problem
     cursor: Cursor
     ids: list[int] = field(default_factory=list)
@@ -49,7 +49,7 @@ def peer() -> Side:
     sampling, numbers = study.policies["writer"].sampling, range(CANDIDATES)
 
     def search() -> list[list[int]]:
-        searches = [_Search(problem, prm.cursor(problem.text)) for problem in chosen]
+        searches = [Search(problem, prm.cursor(problem.text)) for problem in chosen]
         for step in range(LIMITS.max_steps):
             prompts = [codec.prompt_ids(s.problem) + s.ids for s in searches for _ in numbers]
             seeds = [derive_seed(SEED, p.id, 0, step, k) for p in chosen for k in numbers]
@@ -77,5 +77,5 @@ def compare(ours: list[list[int]], peer: list[list[int]]) -> Agreement:
     )
 
 
-def problems() -> list[Problem]:
-    return [Problem(solution.problem) for solution in subjects.solutions()[:_PROBLEMS]]
+def problems(count: int = _PROBLEMS) -> list[Problem]:
+    return [Problem(solution.problem) for solution in subjects.solutions()[:count]]

@@ -13,7 +13,7 @@ from steplens.core.records import Problem
 from steplens.core.stats.seeds import derive_seed
 from steplens.core.steps import bare_step
 
-PEER, TARGET = "generate and the PRM with prefix caches, one problem at a time", 1
+PEER, TARGET = "generate and the PRM with prefix caches, one problem at a time", 4
 NEEDS = guided_search.NEEDS
 
 ours, compare = guided_search.ours, guided_search.compare

@@ -1,43 +1,47 @@
 """Scoring five candidates a step along real QwQ traces: the true step, and four others of its."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from benchmarks import models, subjects
-from benchmarks.sides import Agreement, Side
+from benchmarks.sides import Agreement, Side, sized
 from steplens.models.scorers.layouts import Block
 from steplens.models.scorers.prm import RewardModel
+from steplens.models.scorers.windows import Cursor
 
 PEER, TARGET = "re-encoding the prefix for each candidate, batched", 15
 NEEDS = [subjects.SHALLOW, subjects.TRACES]
 
-_TRACES, _CANDIDATES = 2, 5
+_TRACES, _CANDIDATES, _STEPS = 2, 5, sized(None, 4)
 
 
 def ours() -> Side:
     prm = models.prm("shallow")
     traces = candidates(prm)
+    return Side(lambda: ranked_along(prm, traces, prm.rank))
 
-    def score() -> list[float]:
-        cursors = [prm.cursor(problem) for problem, _ in traces]
-        logits: list[list[float]] = [[] for _ in traces]
-        for number in range(max(len(steps) for _, steps in traces)):
-            live = {i: steps[number] for i, (_, steps) in enumerate(traces) if number < len(steps)}
-            proposals = [(cursors[i], cursors[i].propose(texts)) for i, texts in live.items()]
-            for i, (cursor, blocks), ranked in zip(
-                live, proposals, prm.rank(proposals), strict=True
-            ):
-                logits[i] += ranked
-                cursor.accept(live[i][0], blocks[0])
-        for cursor in cursors:
-            prm.forget(cursor)
-        return [logit for trace in logits for logit in trace]
 
-    return Side(score)
+def ranked_along(
+    prm: RewardModel,
+    traces: Sequence[tuple[str, list[list[str]]]],
+    rank: Callable[[list[tuple[Cursor, list[Block]]]], list[list[float]]],
+) -> list[float]:
+    """The logits of all candidates. Each round has those of all traces' next steps."""
+    cursors = [prm.cursor(problem) for problem, _ in traces]
+    logits: list[list[float]] = [[] for _ in traces]
+    for number in range(max(len(steps) for _, steps in traces)):
+        live = {i: steps[number] for i, (_, steps) in enumerate(traces) if number < len(steps)}
+        proposals = [(cursors[i], cursors[i].propose(texts)) for i, texts in live.items()]
+        for i, (cursor, blocks), ranked in zip(live, proposals, rank(proposals), strict=True):
+            logits[i] += ranked
+            cursor.accept(live[i][0], blocks[0])
+    for cursor in cursors:
+        prm.forget(cursor)
+    return [logit for trace in logits for logit in trace]
 
 
 def peer() -> Side:
@@ -84,6 +88,9 @@ def candidates(prm: RewardModel) -> list[tuple[str, list[list[str]]]]:
     once = np.array([len(window.ids) for window in windows])
     typical = np.abs(again / once - again.sum() / once.sum()).argsort(kind="stable")[:_TRACES]
     return [
-        (each.problem, [[step, *rng.choices(each.steps, k=_CANDIDATES - 1)] for step in each.steps])
+        (
+            each.problem,
+            [[step, *rng.choices(each.steps, k=_CANDIDATES - 1)] for step in each.steps][:_STEPS],
+        )
         for each in (solutions[index] for index in typical)
     ]

@@ -6,7 +6,7 @@ from itertools import islice
 import torch
 
 from benchmarks import models, saelens, subjects
-from benchmarks.sides import Agreement, Side
+from benchmarks.sides import Agreement, Side, sized
 from steplens.config.audit import SaeFit
 from steplens.interp.sae.corpus import split_corpus
 from steplens.interp.sae.model import Autoencoder
@@ -16,14 +16,19 @@ from steplens.models.scorers.prm import RewardModel
 
 PEER, TARGET = "SAELens MultiSAETrainingRunner", 3
 NEEDS = [subjects.JUDGE, subjects.TRACES]
-ENVIRONMENT = saelens.ENVIRONMENT
 
 _SETTINGS = SaeFit(
-    latents=2048, k=16, tokens=102_400, batch_size=1024, learning_rate=1e-2, context=256, buffer=16
+    latents=sized(2048, 128),
+    k=16,
+    tokens=sized(102_400, 20_480),
+    batch_size=1024,
+    learning_rate=1e-2,
+    context=256,
+    buffer=16,
 )
 # Each side has the better of 3e-3 and 1e-2. SAELens's rows start at norm 0.1, so they turn faster.
 _PEER_RATE = 3e-3
-_HELD_OUT_TOKENS = 16_000
+_HELD_OUT_TOKENS = sized(16_000, 2000)
 
 
 def ours() -> Side:
@@ -48,7 +53,7 @@ def peer() -> Side:
     width, hooks = prm.backbone.config.hidden_size, [f"layers.{n}" for n in _stream(prm).layers]
     model = HookedProxyLM(_WithLogits(prm.backbone), prm.layout.tokenizer, hooks)
     # Tokenised beforehand, as its manual advises, and not timed.
-    solutions = islice(split_corpus([subjects.TRACES], 0)[0].repeat(), 200)
+    solutions = islice(split_corpus([subjects.TRACES], 0)[0].repeat(), sized(200, 40))
     ids = [token for solution in solutions for token in prm.windows(solution)[0].ids]
     rows = torch.tensor(ids).split(_SETTINGS.context)[:-1]
     dataset = Dataset.from_dict({"input_ids": [row.tolist() for row in rows]})

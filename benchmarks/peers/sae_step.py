@@ -5,17 +5,16 @@ from pathlib import Path
 import torch
 
 from benchmarks import saelens
-from benchmarks.sides import Agreement, Side
+from benchmarks.sides import Agreement, Side, sized
 from steplens.config.audit import SaeFit
 from steplens.interp.sae.gradients import AUX_WEIGHT
 from steplens.interp.sae.training import Trainer
 
 PEER, TARGET, REPEATS = "SAELens BatchTopK", 5, 5
 NEEDS: list[Path] = []
-ENVIRONMENT = saelens.ENVIRONMENT
 
-_WIDTH = 1792
-_SETTINGS = SaeFit(latents=16_384, k=60, batch_size=2048)
+_WIDTH = sized(1792, 128)
+_SETTINGS = SaeFit(latents=sized(16_384, 1024), k=sized(60, 8), batch_size=sized(2048, 1024))
 _DEAD = slice(None, None, 10)
 
 

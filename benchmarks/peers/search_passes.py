@@ -23,7 +23,7 @@ from benchmarks.searching import (
     random_draw,
     word_codec,
 )
-from benchmarks.sides import Agreement, Side
+from benchmarks.sides import Agreement, Side, sized
 from steplens.config.guidance import Generation, StepLimits
 from steplens.config.models import Checkpoint, PolicySpec, Sampling
 from steplens.config.runtime import Runtime
@@ -33,10 +33,10 @@ from steplens.models.engines.generation import Sampler
 from steplens.models.scorers.function import FunctionScorer
 from steplens.selection.search import guided_search, search_room
 
-PEER, TARGET, REPEATS = "the same engine in rounds, as in aa44a98", 1.5, 1
+PEER, TARGET, REPEATS = "the same engine in rounds", 1.5, 1
 NEEDS: list[Path] = []
 
-_PROBLEMS, _SHRINK, _PROMPT_TOKENS, _CONTEXT = 128, 16, 8, 1024
+_PROBLEMS, _SHRINK, _PROMPT_TOKENS, _CONTEXT = sized(128, 4), sized(16, 256), 8, 1024
 # Of QwQ's traces on MATH-500, half have over 3,100 tokens and a quarter over 5,200.
 _TRACE_LOG_MEAN, _TRACE_LOG_SD = 8.04, 0.77
 

@@ -2,11 +2,12 @@
 
 from functools import partial
 
-from benchmarks.peers import search_passes, steered_vllm
+from benchmarks.peers import search_passes
+from benchmarks.worker import VLLM_PYTHON
 
 PEER, TARGET, REPEATS = search_passes.PEER, 2, 1
 NEEDS = search_passes.NEEDS
-PYTHON, ENVIRONMENT = steered_vllm.PYTHON, steered_vllm.ENVIRONMENT
+PYTHON = VLLM_PYTHON
 
 ours, peer = partial(search_passes.ours, "vllm"), partial(search_passes.peer, "vllm")
 compare = search_passes.compare

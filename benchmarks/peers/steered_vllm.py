@@ -7,7 +7,8 @@ from itertools import count
 import torch
 
 from benchmarks import models, subjects
-from benchmarks.sides import Agreement, Side
+from benchmarks.sides import Agreement, Side, sized
+from benchmarks.worker import VLLM_PYTHON
 from steplens.config.models import Sampling
 from steplens.config.specs import policy_spec
 from steplens.core.records import Problem
@@ -17,12 +18,10 @@ from steplens.models.engines.factory import open_engine
 
 PEER, TARGET, REPEATS = "the same engine, unsteered", 0.95, 7
 NEEDS = [subjects.WRITER, subjects.TRACES]
-PYTHON = ".venv-vllm/bin/python"
-# vLLM would spend a minute compiling its sampler, and more starting without bytecode.
-ENVIRONMENT = {"TORCHDYNAMO_DISABLE": "1", "PYTHONDONTWRITEBYTECODE": ""}
+PYTHON = VLLM_PYTHON
 
-_PROMPTS, _TOKENS, _LENGTH = 32, 256, 1024
-_SHIFT = SteeringVector(2, torch.randn(256, generator=torch.Generator().manual_seed(0)))
+_PROMPTS, _TOKENS, _LENGTH = sized(32, 8), sized(256, 8), 1024
+_SHIFT = SteeringVector(2, torch.randn(sized(256, 64), generator=torch.Generator().manual_seed(0)))
 
 
 def ours() -> Side:

@@ -6,7 +6,9 @@ import torch
 
 from benchmarks import models, subjects
 from benchmarks.generating import generate, separators
-from benchmarks.sides import Agreement, Side
+from benchmarks.peers import guided_search
+from benchmarks.sides import TINY, Agreement, Side, sized
+from steplens.core.records import Problem
 from steplens.core.stats.seeds import derive_seed
 from steplens.core.storage import read_problems
 from steplens.models.engines.base import SteeringVector
@@ -15,19 +17,23 @@ from steplens.models.engines.transformers_engine import TransformersEngine
 from steplens.reflection.direction import Directions
 
 PEER, TARGET = "hooked, batched generate, one beta after another", 1.5
-NEEDS = [subjects.REASONER, subjects.PROBLEMS, subjects.DIRECTION]
+NEEDS = sized(
+    [subjects.REASONER, subjects.PROBLEMS, subjects.DIRECTION], [subjects.WRITER, subjects.TRACES]
+)
 
-_POLICY, _LAYER, _SEED = "reasoning-a", 1, 0
+# Building the testbed takes minutes, so the tiny size steers the writer, at random.
+_STUDY, _POLICY = sized((subjects.TESTBED, "reasoning-a"), (subjects.STUDY, "writer"))
+_LAYER, _SEED = 1, 0
 _BETAS = (-0.5, -0.25, 0, 0.25, 0.5, 0.75, 1)
 
 
 def ours() -> Side:
-    study, vector = subjects.study(subjects.TESTBED), _direction()
+    study, vector = subjects.study(_STUDY), _direction()
     model, codec = models.policy(study, _POLICY)
     engine = TransformersEngine(model, codec, study.runtime)
-    sampling, max_tokens = study.policies[_POLICY].sampling, study.generation.max_tokens
+    sampling, max_tokens = study.policies[_POLICY].sampling, sized(study.generation.max_tokens, 16)
     sampler = Sampler(engine, codec, sampling, max_tokens, _SEED)
-    draws = [(problem, 0) for problem in read_problems(subjects.PROBLEMS)]
+    draws = [(problem, 0) for problem in _problems()]
 
     def steered(beta: float) -> list[list[int] | None]:
         with engine.steered(SteeringVector(_LAYER, -beta * vector, "boundaries")):
@@ -37,10 +43,10 @@ def ours() -> Side:
 
 
 def peer() -> Side:
-    study, vector = subjects.study(subjects.TESTBED), _direction()
+    study, vector = subjects.study(_STUDY), _direction()
     model, codec = models.policy(study, _POLICY)
-    sampling, max_tokens = study.policies[_POLICY].sampling, study.generation.max_tokens
-    problems = read_problems(subjects.PROBLEMS)
+    sampling, max_tokens = study.policies[_POLICY].sampling, sized(study.generation.max_tokens, 16)
+    problems = _problems()
     boundaries = torch.tensor(separators(codec.tokenizer))
     gate = torch.zeros(())
 
@@ -69,10 +75,16 @@ def compare(ours: list[list[list[int]]], peer: list[list[list[int]]]) -> Agreeme
     same = sum(a == b for a, b in zip(own, other, strict=True))
     lengths = [round(sum(map(len, sweep)) / len(sweep)) for sweep in ours]
     return Agreement(
-        same >= 0.99 * len(own) and ours[0] != ours[-1],
+        same >= 0.99 * len(own) and (ours[0] != ours[-1] or TINY),
         f"{same} of {len(own)} traces are the same; mean tokens by beta {lengths}",
     )
 
 
+def _problems() -> list[Problem]:
+    return guided_search.problems() if TINY else read_problems(subjects.PROBLEMS)
+
+
 def _direction() -> torch.Tensor:
+    if TINY:
+        return torch.randn(64, generator=torch.Generator().manual_seed(0))
     return torch.tensor(Directions.load(subjects.DIRECTION).at(_LAYER))

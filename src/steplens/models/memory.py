@@ -62,9 +62,9 @@ def footprint(checkpoint: Checkpoint, runtime: Runtime, *, on_vllm: bool = False
     tables = 2 if is_policy and not config.get("tie_word_embeddings", True) else 1
     # Layers with a sliding window or without attention cache next to nothing in vLLM.
     kinds = shape.get("layer_types") if on_vllm else None
+    blocks = layers * width * (2 * heads * head + cached + mlp)
     return Footprint(
-        width
-        * (layers * (2 * heads * head + cached + mlp) * stored + tables * vocabulary * number),
+        blocks * stored + tables * vocabulary * width * number,
         (kinds.count("full_attention") if kinds else layers) * cached * number,
         (3 * inner + 4 * width) * number,
         vocabulary,
@@ -84,14 +84,14 @@ def divide(
     usable, token = card * runtime.gpu_memory, writer.token / runtime.gpus
     length = min(max_length, writer.context)
     fixed = writer.weights / runtime.gpus + _VLLM_BYTES
-    needs = {f"{policy.checkpoint.name} with {length} tokens": fixed + length * token}
+    needs = {f"the policy {policy.checkpoint.name} with {length} tokens": fixed + length * token}
     if prm is None or not (writer.weights and reader.weights):
         require_room(needs, card, runtime, "lower `max_tokens`, raise runtime.gpus")
         return Division(runtime.gpu_memory / (2 if prm and not runtime.prm_gpu else 1))
     window = length if prm.overflow == "extend" else min(length, prm.context or reader.context)
     prm_fixed = reader.weights + runtime.batch_tokens * reader.activations
     prm_token = _PRM_SPARE * reader.token
-    prm_needs = {f"{prm.checkpoint.name} with {window} tokens": prm_fixed + window * prm_token}
+    prm_needs = {f"the PRM {prm.checkpoint.name}": prm_fixed + window * prm_token}
     if runtime.prm_gpu:
         require_room(needs, card, runtime, "lower `max_tokens`, raise runtime.gpus")
         require_room(prm_needs, card, runtime, "lower runtime.batch_tokens")

@@ -52,7 +52,7 @@ def launch(
     config = read_config(checkpoint)
     steering = _steering_method(config) if steerable else None
     options = engine_options(checkpoint, runtime, cards, steering, share)
-    _set_environment(runtime, on_gpu=bool(cards))
+    set_environment(runtime, on_gpu=bool(cards))
 
     import vllm
     from vllm.platforms import current_platform
@@ -135,7 +135,7 @@ def _steering_method(config: dict[str, Any]) -> Method:
     return "bias" if fits else "hook"
 
 
-def _set_environment(runtime: Runtime, *, on_gpu: bool) -> None:
+def set_environment(runtime: Runtime, *, on_gpu: bool) -> None:
     """vLLM reads these when it is imported. What the user has set stays."""
     defaults = {
         "VLLM_NO_USAGE_STATS": "1",
