@@ -28,6 +28,7 @@ from steplens.config.guidance import Generation, StepLimits
 from steplens.config.models import Checkpoint, PolicySpec, Sampling
 from steplens.config.runtime import Runtime
 from steplens.core.records import Finish
+from steplens.models.branches import BranchBatch
 from steplens.models.engines.factory import open_engine
 from steplens.models.engines.generation import Sampler
 from steplens.models.scorers.function import FunctionScorer
@@ -97,7 +98,7 @@ def _side(name: str, *, in_rounds: bool) -> Side:
         if name == "vllm":
             owner, method = engine._server.llm.llm_engine, "step"
         else:
-            owner, method = engine._model.base_model, "forward"
+            owner, method = BranchBatch, "_forward"
         original, calls = getattr(owner, method), count()
 
         def counted(*arguments: Any, **named: Any) -> Any:

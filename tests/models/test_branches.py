@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from transformers import Qwen2Config, Qwen2Model
+from transformers import AutoConfig, AutoModel, Qwen2Config, Qwen2Model
 
 from steplens.models.branches import Token
 from steplens.models.padding import alike_rows
@@ -39,6 +39,37 @@ def test_branches_equal_uncached_passes_whichever_is_continued(rows, key_heads, 
             torch.testing.assert_close(states[row], expected, atol=1e-4, rtol=0)
             store.remember(row, batch, row)
             trunk += own[step % 3]
+
+
+@pytest.mark.parametrize("family", ["llama", "mistral", "qwen2", "qwen3"])
+@torch.inference_mode()
+def test_the_direct_pass_equals_the_modules_and_gives_way_to_a_hook(family):
+    torch.manual_seed(0)
+    shape = {"hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": 2, "head_dim": 32}
+    heads = {"num_attention_heads": 8, "num_key_value_heads": 4, "sliding_window": None}
+    model = AutoModel.from_config(AutoConfig.for_model(family, vocab_size=50, **shape, **heads))
+    for weight in model.parameters():
+        weight.add_(torch.randn_like(weight), alpha=0.05)
+    rows = [torch.randint(50, (length,)).tolist() for length in (310, 330)]
+    tokens = [[Token(ids[at], 0, at) for at in range(len(ids) - 40, len(ids))] for ids in rows]
+    store, trunks = PrefixStore(model, 50), [ids[:-40] for ids in rows]
+
+    def check(*, direct):
+        expected = torch.cat([model(torch.tensor([ids]))[0][0, -40:] for ids in rows])
+        batch, wanted = store.open([None] * 2, trunks, room=40), [79, 3, 30, 41]
+        assert bool(batch._project) == direct
+        torch.testing.assert_close(batch.read(tokens, wanted), expected[wanted], atol=1e-4, rtol=0)
+        # Decoding goes on until the weights are packed.
+        batch = store.open([None] * 2, trunks)
+        for at in range(10):
+            found = batch.read([row[at : at + 1] for row in tokens])
+            torch.testing.assert_close(found, expected[[at, 40 + at]], atol=1e-4, rtol=0)
+
+    check(direct=True)
+    model.layers[0].mlp.up_proj.weight.mul_(2)
+    check(direct=True)
+    model.layers[0].mlp.register_forward_hook(lambda _, __, states: 2 * states)
+    check(direct=False)
 
 
 def test_rows_share_a_pass_unless_padding_costs_more():

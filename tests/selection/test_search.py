@@ -44,6 +44,8 @@ def prm(prm_folder):
 class Script:
     """A policy that proposes given candidates, to reach cases that a random one never does."""
 
+    capacity = None
+
     def __init__(self, tokenizer, steps):
         self.tokenizer, self.steps = tokenizer, iter(steps)
 

@@ -8,12 +8,17 @@ import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
 from torch.nn.functional import pad
 from transformers import AttentionInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
+
+from steplens.models import cpu
 
 _NAME = "steplens_sdpa"
 # Beyond this, repeating the mask would cost as much as repeating the cache.
@@ -170,14 +175,18 @@ class BranchBatch:
         trunks: Sequence[tuple[_Row, torch.Tensor] | None],
         batch_tokens: int | None,
         room: int = 0,
+        *,
+        is_direct: bool,
     ) -> None:
-        """`room` is for the tokens that are known to come, which saves growing for them."""
+        """`room` is for the tokens that are known to come. `is_direct` chooses `cpu.forward`."""
+        self._project = cpu.Projections() if is_direct else None
         self._backbone = backbone
         self._gate = gate
         self._batch_tokens = batch_tokens
         self._states: torch.Tensor | None = None  # [layers, 2, rows, heads, slots, head size]
         self.lengths = [0 if trunk is None else len(trunk[1]) for trunk in trunks]
-        self._used = max(self.lengths)
+        # In all rows, the first `_shared` slots hold the trunk.
+        self._used, self._shared = max(self.lengths), min(self.lengths)
         positions = torch.arange(self._used, device=backbone.device).expand(len(trunks), -1)
         lengths = torch.tensor(self.lengths, device=backbone.device)
         self._positions = positions
@@ -207,35 +216,47 @@ class BranchBatch:
         gates: Sequence[Sequence[bool]] | None,
         room: int | None,
         batch_tokens: int,
+        *,
+        is_direct: bool,
     ) -> Self:
+        new = partial(cls, backbone, gate, is_direct=is_direct)
         known = [
             (row, row.prefix(ids)) if row else None for row, ids in zip(rows, trunks, strict=True)
         ]
         # Rows with tokens to read get a batch of their own: the others would be all padding.
         if cold := [i for i, trunk in enumerate(trunks) if len(trunk) > _length(known[i])]:
-            batch = cls(backbone, gate, [known[i] for i in cold], batch_tokens)
+            batch = new([known[i] for i in cold], batch_tokens)
             missing = [
                 trunk_tokens(trunks[i], _length(known[i]), gates[i] if gates else None)
                 for i in cold
             ]
-            for part in batch._parts(missing):
-                batch._forward(*part)
+            batch.read(missing, [])
             for index, i in enumerate(cold):
                 row = batch.row(index)
                 known[i] = (row, (row.owners == TRUNK).nonzero()[:, 0])
-        return cls(backbone, gate, known, None if room is None else batch_tokens, room or 0)
+        return new(known, None if room is None else batch_tokens, room or 0)
 
-    def read(self, rows: Sequence[Sequence[Token]]) -> torch.Tensor:
-        states = torch.cat([self._forward(*part) for part in self._parts(rows)], dim=1)
-        return states[self._owners[:, -states.shape[1] :] != EMPTY]
-
-    def _parts(self, rows: Sequence[Sequence[Token]]) -> Sequence[torch.Tensor]:
-        """Padded, as arguments of `_forward`. The mask grows with new tokens times cached ones."""
+    def read(
+        self, rows: Sequence[Sequence[Token]], wanted: Sequence[int] | None = None
+    ) -> torch.Tensor:
         longest = max(map(len, rows))
         padded = [[*row, *[Token(0, EMPTY, 0)] * (longest - len(row))] for row in rows]
-        fields = torch.tensor(padded, device=self._backbone.device).permute(2, 0, 1)
+        numbers = np.fromiter(chain.from_iterable(chain.from_iterable(padded)), np.int64)
+        fields = torch.from_numpy(numbers).to(self._backbone.device).view(len(rows), longest, -1)
+        # The mask grows with new tokens times cached ones, so many are read in parts.
         each = max(1, self._batch_tokens // len(rows)) if self._batch_tokens else longest
-        return fields.split(each, dim=2)
+        parts, is_real = fields.permute(2, 0, 1).split(each, dim=2), fields[..., 1] != EMPTY
+        if wanted is None:
+            return torch.cat([self._forward(*part) for part in parts], dim=1)[is_real]
+        row_of, column_of = is_real.nonzero()[list(wanted)].unbind(1)
+        # Every part gives at least its first column.
+        starts = torch.arange(0, longest, each, device=fields.device)
+        columns, places = torch.cat([column_of, starts]).unique(return_inverse=True)
+        states = [
+            self._forward(*part, columns[columns // each == at] % each)
+            for at, part in enumerate(parts)
+        ]
+        return torch.cat(states, dim=1)[row_of, places[: len(wanted)]]
 
     def _forward(
         self,
@@ -243,21 +264,27 @@ class BranchBatch:
         owners: torch.Tensor,
         positions: torch.Tensor,
         steered: torch.Tensor,
+        wanted: torch.Tensor | None = None,
     ) -> torch.Tensor:
-        """Append [rows, new] tokens and return their final-normed states [rows, new, width]."""
+        """Append [rows, new] tokens and return the final-normed states of the `wanted` columns."""
         self._tokens = torch.cat([self._tokens, tokens], 1)
         self._owners = torch.cat([self._owners, owners], 1)
         self._positions = torch.cat([self._positions, positions], 1)
-        with grouped_attention(self._backbone.config), self._gate.opened(steered):
-            output = self._backbone(
-                input_ids=tokens,
-                position_ids=positions,
-                attention_mask=self._masks(owners, positions),
-                use_cache=True,
-                **{self._argument: self},
+        if self._project:
+            mask = self._masks(owners, positions, self._shared)
+            states = cpu.forward(
+                self._backbone, self._project, tokens, positions, mask, self.update, wanted
             )
+        else:
+            with grouped_attention(self._backbone.config), self._gate.opened(steered):
+                states = self._backbone(
+                    input_ids=tokens,
+                    position_ids=positions,
+                    attention_mask=self._masks(owners, positions),
+                    use_cache=True,
+                    **{self._argument: self},
+                ).last_hidden_state[:, slice(None) if wanted is None else wanted]
         self._used += tokens.shape[1]
-        states: torch.Tensor = output.last_hidden_state
         return states
 
     def update(
@@ -305,6 +332,7 @@ class BranchBatch:
             assert joining._states is not None
             self._states[:, :, len(rows) :, :, :joined] = joining._states[..., :joined, :]
         self.lengths = [self._used] * len(self._owners)
+        self._shared = min(self._shared, joining._shared) if joining else self._shared
 
     def _reserve(self, like: torch.Tensor, slots: int) -> torch.Tensor:
         """The buffer, with room for `slots`; `like` is [heads, any, head size]."""
@@ -320,8 +348,8 @@ class BranchBatch:
             self._states[..., : self._used, :] = old[..., : self._used, :]
         return self._states
 
-    def _masks(self, owners: torch.Tensor, positions: torch.Tensor) -> Any:
-        stored, stored_at = self._owners[:, None, :], self._positions[:, None, :]
+    def _masks(self, owners: torch.Tensor, positions: torch.Tensor, start: int = 0) -> Any:
+        stored, stored_at = self._owners[:, None, start:], self._positions[:, None, start:]
         visible = (stored == TRUNK) | (stored == owners[:, :, None])
         visible &= stored_at <= positions[:, :, None]
         dtype = self._backbone.dtype

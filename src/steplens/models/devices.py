@@ -92,6 +92,10 @@ def passes_self_check(name: str, error: Callable[[], float], tolerance: float) -
     return False
 
 
+def hook_count(model: nn.Module) -> int:
+    return sum(len(each._forward_hooks) + len(each._forward_pre_hooks) for each in model.modules())
+
+
 def relative_error(found: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
     return (found.float() - expected.float()).norm() / expected.float().norm()
 
@@ -139,9 +143,9 @@ class Batcher:
 
 
 # oneDNN compiles a kernel for each shape, which small layers never earn back.
-_MIN_WEIGHTS = 2**16
+MIN_WEIGHTS = 2**16
 # torch multiplies float32 matrices with MKL, which leaves AVX-512 unused on AMD processors.
-_HAS_ONEDNN = (
+HAS_ONEDNN = (
     torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 )
 
@@ -150,7 +154,7 @@ def linear(
     input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None
 ) -> torch.Tensor:
     """`torch.nn.functional.linear`, through oneDNN where that is faster."""
-    pays = _HAS_ONEDNN and weight.numel() >= _MIN_WEIGHTS and input.numel() > 0
+    pays = HAS_ONEDNN and weight.numel() >= MIN_WEIGHTS and input.numel() > 0
     if not pays or torch.is_grad_enabled() or input.dtype != torch.float32 or not input.is_cpu:
         return nn.functional.linear(input, weight, bias)
     output: torch.Tensor = torch.ops.mkldnn._linear_pointwise(input, weight, bias, "none", [], "")
@@ -163,7 +167,7 @@ class _OneDnnLinear(nn.Linear):
 
 
 def use_onednn(model: nn.Module) -> None:
-    if _HAS_ONEDNN:
+    if HAS_ONEDNN:
         for module in model.modules():
-            if type(module) is nn.Linear and module.weight.numel() >= _MIN_WEIGHTS:
+            if type(module) is nn.Linear and module.weight.numel() >= MIN_WEIGHTS:
                 module.__class__ = _OneDnnLinear

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from steplens.models.devices import passes_self_check, relative_error
+from steplens.models.devices import hook_count, passes_self_check, relative_error
 
 Forward = Callable[[torch.Tensor], torch.Tensor]
 
@@ -25,9 +25,7 @@ class Graphs:
 
     def usable(self, own_hooks: int) -> bool:
         """A replay runs no Python, so it would skip a hook that its caller has not allowed for."""
-        modules = self._backbone.modules()
-        hooks = sum(len(each._forward_hooks) + len(each._forward_pre_hooks) for each in modules)
-        return self._works and hooks == own_hooks
+        return self._works and hook_count(self._backbone) == own_hooks
 
     def run(self, forward: Forward, inputs: torch.Tensor) -> torch.Tensor:
         """`inputs` is on the host. All else that `forward` reads must stay until `clear`."""

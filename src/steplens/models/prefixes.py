@@ -1,11 +1,12 @@
 """Keeping each sequence's key-value cache, so that its next step reads only what is new."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import torch
 
+from steplens.models import cpu
 from steplens.models.branches import BranchBatch, Gate, Token
 from steplens.models.devices import has_kernels, passes_self_check, relative_error
 from steplens.models.padding import alike_rows
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from steplens.models.ragged import Reader
 
 # Their attention is plain: no sinks and no cap on its logits.
-_RAGGED_MODELS = ("llama", "mistral", "qwen2", "qwen3")
+_PLAIN_MODELS = ("llama", "mistral", "qwen2", "qwen3")
 # In 16 bits, two correct passes of a deep model are some hundredths apart.
 _TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 0.1, torch.float16: 0.05}
 
@@ -22,8 +23,13 @@ _TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 0.1, torch.float16: 0.05}
 class Batch(Protocol):
     """Rows that each hold a trunk, and any branches of it."""
 
-    def read(self, rows: Sequence[Sequence[Token]]) -> torch.Tensor:
-        """Append each row's tokens, and return their final-normed states [tokens, width]."""
+    def read(
+        self, rows: Sequence[Sequence[Token]], wanted: Sequence[int] | None = None
+    ) -> torch.Tensor:
+        """Append each row's tokens, and return their final-normed states [tokens, width].
+
+        `wanted` picks some, by their number among the tokens of all rows.
+        """
 
     def row(self, index: int) -> Any: ...
 
@@ -58,8 +64,16 @@ class PrefixStore:
         known = [self._rows.pop(key, None) for key in keys]
         if self._reader:
             return self._reader.open(known, trunks, gates, replay=room is None)
+        is_direct = self._is_plain and cpu.is_unmodified(self._backbone) and self._runs_directly
         return BranchBatch.open(
-            self._backbone, self.gate, known, trunks, gates, room, self._batch_tokens
+            self._backbone,
+            self.gate,
+            known,
+            trunks,
+            gates,
+            room,
+            self._batch_tokens,
+            is_direct=is_direct,
         )
 
     def remember(self, key: Hashable | None, batch: Batch, index: int) -> None:
@@ -78,22 +92,42 @@ class PrefixStore:
         if reader := vars(self).get("_reader"):
             reader.graphs.clear()
 
+    @property
+    def _is_plain(self) -> bool:
+        config = self._backbone.config
+        return config.model_type in _PLAIN_MODELS and config._attn_implementation == "sdpa"
+
     @cached_property
     def _reader(self) -> "Reader | None":
-        backbone, config = self._backbone, self._backbone.config
-        is_plain = config.model_type in _RAGGED_MODELS and config._attn_implementation == "sdpa"
-        if not (is_plain and has_kernels(backbone.device)):
-            return None
-        tolerance = _TOLERANCE[backbone.dtype]
-        works = passes_self_check("attention without padding", self._ragged_error, tolerance)
-        return self._new_reader() if works else None
+        def new_reader() -> "Reader":
+            from steplens.models.ragged import Reader
 
-    def _new_reader(self) -> "Reader":
-        from steplens.models.ragged import Reader
+            return Reader(self._backbone, self._batch_tokens, self.gate)
 
-        return Reader(self._backbone, self._batch_tokens, self.gate)
+        works = (
+            self._is_plain
+            and has_kernels(self._backbone.device)
+            and self._passes(
+                "attention without padding", lambda *rows: new_reader().open(*rows, replay=False)
+            )
+        )
+        return new_reader() if works else None
 
-    def _ragged_error(self) -> float:
+    @cached_property
+    def _runs_directly(self) -> bool:
+        backbone = self._backbone
+        if backbone.device.type != "cpu" or getattr(backbone.config, "sliding_window", None):
+            return False
+        return self._passes(
+            "the direct pass on the CPU",
+            lambda *rows: BranchBatch.open(backbone, self.gate, *rows, None, 512, is_direct=True),
+        )
+
+    def _passes(self, name: str, open_batch: Callable[..., Batch]) -> bool:
+        tolerance = _TOLERANCE[self._backbone.dtype]
+        return passes_self_check(name, lambda: self._error(open_batch), tolerance)
+
+    def _error(self, open_batch: Callable[..., Batch]) -> float:
         """Two branches of each of two trunks, against uncached passes of the model itself."""
         backbone, generator = self._backbone, torch.Generator().manual_seed(0)
         ids = torch.randint(backbone.config.vocab_size, (80,), generator=generator).tolist()
@@ -107,7 +141,7 @@ class PrefixStore:
             for trunk in trunks
         ]
         gates = [[True] * len(trunk) for trunk in trunks]
-        found = self._new_reader().open([None, None], trunks, gates, replay=False).read(rows)
+        found = open_batch([None, None], trunks, gates).read(rows)
         expected = [
             backbone(torch.tensor([trunk + branch], device=backbone.device), use_cache=False)[0]
             .squeeze(0)

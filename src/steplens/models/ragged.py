@@ -160,8 +160,11 @@ class RaggedBatch:
     rows: Sequence[Row]
     replay: bool
 
-    def read(self, rows: Sequence[Sequence[Token]]) -> torch.Tensor:
-        return torch.cat(list(self.reader.passes(self.rows, rows, replay=self.replay)))
+    def read(
+        self, rows: Sequence[Sequence[Token]], wanted: Sequence[int] | None = None
+    ) -> torch.Tensor:
+        states = torch.cat(list(self.reader.passes(self.rows, rows, replay=self.replay)))
+        return states if wanted is None else states[list(wanted)]
 
     def row(self, index: int) -> Row:
         return self.rows[index]

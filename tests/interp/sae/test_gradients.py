@@ -28,10 +28,10 @@ def test_gradients_equal_autograd(sparse, dead, shift):
     torch.testing.assert_close(tuple(found.of), expected)
 
 
-@pytest.mark.skipif(not cpu._HAS_ONEDNN, reason="needs AVX-512")
+@pytest.mark.skipif(not cpu.HAS_ONEDNN, reason="needs AVX-512")
 @pytest.mark.parametrize("dead", [1, 60])
 def test_onednn_gives_the_same_gradients_from_transposed_operands(dead, monkeypatch):
-    monkeypatch.setattr(cpu, "_MIN_WEIGHTS", 1)
+    monkeypatch.setattr(cpu, "MIN_WEIGHTS", 1)
     (weights, batch), dead = problem(torch.float32), torch.arange(dead)
     expected = torch.autograd.grad(reference.sae_loss(weights, batch, 5, dead), weights)
     found = loss_gradient(weights, batch, 5, dead, sparse=False)

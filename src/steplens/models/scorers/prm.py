@@ -169,10 +169,10 @@ class RewardModel:
             earlier += len(row)
         cursors = [cursor for cursor, _ in proposals]
         batch = self._store.open(cursors, trunks, room=max(map(len, rows)))
-        states = batch.read(rows)
+        states = batch.read(rows, wanted)
         for index, cursor in enumerate(cursors):
             self._store.remember(cursor, batch, index)
-        logits = iter(self.logits(states[wanted]).tolist())
+        logits = iter(self.logits(states).tolist())
         return [[next(logits) for _ in blocks] for _, blocks in proposals]
 
     def _refuse_constant_rewards(self, name: str) -> None:
