@@ -43,9 +43,7 @@ class CauseRow:
     """This share of the ability to tell right from wrong is lost where the cause occurs; 1 leaves a
     coin toss."""
     ci_low: float | None = None
-    """This is the lower end of the interval of `loss`."""
     ci_high: float | None = None
-    """This is the upper end of the interval of `loss`."""
     problems: int | None = None
     """It was measured on this many test problems."""
     tolerance: float | None = None
@@ -65,7 +63,6 @@ class CauseRow:
     at_most: float | None = None
     """This is the highest upper bound of the loss in any of those tests."""
     note: str | None = None
-    """It says why a number is missing, or what limits it."""
 
 
 @dataclass
@@ -82,17 +79,13 @@ class DiagnosisRow:
     """This share of the ability to tell right from wrong is lost where the cause occurs; 1 leaves a
     coin toss."""
     ci_low: float | None = None
-    """This is the lower end of the interval of `loss`."""
     ci_high: float | None = None
-    """This is the upper end of the interval of `loss`."""
     problems: int | None = None
     """It was measured on this many test problems."""
     error_shift: float | None = None
     """An injected arithmetic error changes a step's reward by this much."""
     error_shift_low: float | None = None
-    """This is the lower end of the interval of `error_shift`."""
     error_shift_high: float | None = None
-    """This is the upper end of the interval of `error_shift`."""
     notices_errors: bool | None = None
     """It is true if an injected error significantly lowers the reward, by 0.01 or more."""
     prevalence: float | None = None
@@ -106,7 +99,6 @@ class DiagnosisRow:
     detectable: float | None = None
     """A loss of this size would have been flagged four times in five."""
     note: str | None = None
-    """It says why a number is missing, or what limits it."""
 
 
 @dataclass(frozen=True)

@@ -46,17 +46,12 @@ class ContextRow:
     reward: float | None = None
     """This is the mean over traces of their mean reward in the span."""
     reward_low: float | None = None
-    """This is the lower end of the interval of `reward`."""
     reward_high: float | None = None
-    """This is the upper end of the interval of `reward`."""
     auroc: float | None = None
     """This is the chance that a right trace has a higher mean reward there than a wrong one."""
     auroc_low: float | None = None
-    """This is the lower end of the interval of `auroc`."""
     auroc_high: float | None = None
-    """This is the upper end of the interval of `auroc`."""
     note: str | None = None
-    """It says why a number is missing, or what limits it."""
 
 
 def placed_steps(scores: pl.DataFrame, grades: pl.DataFrame, dataset: int) -> pl.DataFrame:

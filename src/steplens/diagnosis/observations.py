@@ -175,13 +175,10 @@ class Sensitivity:
     drop: float | None = None
     """The error lowers the reward by this much."""
     ci_low: float | None = None
-    """This is the lower end of the interval of `drop`."""
     ci_high: float | None = None
-    """This is the upper end of the interval of `drop`."""
     ranked_lower: float | None = None
     """The error lowers the reward of this share of the steps. A tie counts half."""
     note: str | None = None
-    """It says why a number is missing, or what limits it."""
 
 
 def sensitivity(

@@ -39,7 +39,6 @@ class QualityRow:
     """A row of the table `step_quality` judges one PRM on one labelled corpus."""
 
     problems: int | None = None
-    """It was measured on this many problems."""
     solutions: int | None = None
     """This many solutions have a labelled step."""
     steps: int | None = None
@@ -48,39 +47,27 @@ class QualityRow:
     """This is ProcessBench's score: the harmonic mean of the accuracy on faulty and on clean
     solutions."""
     f1_low: float | None = None
-    """This is the lower end of the interval of `f1`."""
     f1_high: float | None = None
-    """This is the upper end of the interval of `f1`."""
     faulty_accuracy: float | None = None
     """The first wrong step is found in this share of the solutions that have one."""
     faulty_accuracy_low: float | None = None
-    """This is the lower end of the interval of `faulty_accuracy`."""
     faulty_accuracy_high: float | None = None
-    """This is the upper end of the interval of `faulty_accuracy`."""
     clean_accuracy: float | None = None
     """This share of the solutions without a wrong step passes."""
     clean_accuracy_low: float | None = None
-    """This is the lower end of the interval of `clean_accuracy`."""
     clean_accuracy_high: float | None = None
-    """This is the upper end of the interval of `clean_accuracy`."""
     auroc: float | None = None
     """This is the chance that a right step scores above a wrong one."""
     auroc_low: float | None = None
-    """This is the lower end of the interval of `auroc`."""
     auroc_high: float | None = None
-    """This is the upper end of the interval of `auroc`."""
     brier: float | None = None
     """This is the mean squared distance between reward and label."""
     brier_low: float | None = None
-    """This is the lower end of the interval of `brier`."""
     brier_high: float | None = None
-    """This is the upper end of the interval of `brier`."""
     ece: float | None = None
     """The expected calibration error is how far rewards lie from the share of right steps."""
     ece_low: float | None = None
-    """This is the lower end of the interval of `ece`."""
     ece_high: float | None = None
-    """This is the upper end of the interval of `ece`."""
     base_rate: float | None = None
     """This share of the labelled steps is right."""
     threshold: float | None = None
@@ -90,9 +77,7 @@ class QualityRow:
     tuned_f1: float | None = None
     """This is the F1 at `threshold`, on problems that did not choose it."""
     tuned_f1_low: float | None = None
-    """This is the lower end of the interval of `tuned_f1`."""
     tuned_f1_high: float | None = None
-    """This is the upper end of the interval of `tuned_f1`."""
     f1_worst: float | None = None
     """This is the F1 if every step without a verdict is judged wrongly."""
     f1_best: float | None = None
@@ -102,7 +87,6 @@ class QualityRow:
     assumed: str | None = None
     """It says how recorded scores were read."""
     note: str | None = None
-    """It says why a number is missing, or what limits it."""
     unparsed: Int32 | None = None
     """This many steps have no verdict or score. The column is absent if all have one."""
     unparsed_share: float | None = None
@@ -124,11 +108,8 @@ class ReliabilityRow:
     right: float | None = None
     """This share of them is labelled right."""
     right_low: float | None = None
-    """This is the lower end of the interval of `right`."""
     right_high: float | None = None
-    """This is the upper end of the interval of `right`."""
     note: str | None = None
-    """It says why a number is missing, or what limits it."""
 
 
 def quality_table(
@@ -241,21 +222,16 @@ class GroupRow:
     """This is ProcessBench's score: the harmonic mean of the accuracy on faulty and on clean
     solutions."""
     f1_low: float | None = None
-    """This is the lower end of the interval of `f1`."""
     f1_high: float | None = None
-    """This is the upper end of the interval of `f1`."""
     auroc: float | None = None
     """This is the chance that a right step scores above a wrong one."""
     auroc_low: float | None = None
-    """This is the lower end of the interval of `auroc`."""
     auroc_high: float | None = None
-    """This is the upper end of the interval of `auroc`."""
     caught: float | None = None
     """This share of the wrong steps has a reward under 0.5."""
     false_alarms: float | None = None
     """This share of the right steps has a reward under 0.5."""
     note: str | None = None
-    """It says why a number is missing, or what limits it."""
 
 
 def group_table(

@@ -35,40 +35,28 @@ class RewriteRow:
     shift: float | None = None
     """The rewrite changes the reward by this much on average."""
     shift_low: float | None = None
-    """This is the lower end of the interval of `shift`."""
     shift_high: float | None = None
-    """This is the upper end of the interval of `shift`."""
     absolute_shift: float | None = None
     """This is the mean size of that change."""
     absolute_shift_low: float | None = None
-    """This is the lower end of the interval of `absolute_shift`."""
     absolute_shift_high: float | None = None
-    """This is the upper end of the interval of `absolute_shift`."""
     error_shift: float | None = None
     """An injected error changes the reward of the same steps by this much."""
     error_shift_low: float | None = None
-    """This is the lower end of the interval of `error_shift`."""
     error_shift_high: float | None = None
-    """This is the upper end of the interval of `error_shift`."""
     relative_shift: float | None = None
     """This is the size of the rewrite's change over that of the error's."""
     relative_shift_low: float | None = None
-    """This is the lower end of the interval of `relative_shift`."""
     relative_shift_high: float | None = None
-    """This is the upper end of the interval of `relative_shift`."""
     hidden: float | None = None
     """The form hides this share of what an error costs."""
     hidden_low: float | None = None
-    """This is the lower end of the interval of `hidden`."""
     hidden_high: float | None = None
-    """This is the upper end of the interval of `hidden`."""
     reordered: float | None = None
     """This share of the pairs of a right and a wrong step is ranked wrongly, beyond that under a
     neutral edit."""
     reordered_low: float | None = None
-    """This is the lower end of the interval of `reordered`."""
     reordered_high: float | None = None
-    """This is the upper end of the interval of `reordered`."""
     example: str | None = None
     """This is the shortest rewritten step."""
     neutral_reordered: float | None = None
@@ -76,7 +64,6 @@ class RewriteRow:
     prevalence: float | None = None
     """This share of the policy's steps has the form."""
     note: str | None = None
-    """It says why a number is missing, or what limits it."""
 
 
 def compared(variants: pl.DataFrame) -> pl.DataFrame:

@@ -20,9 +20,7 @@ class FeatureEffect:
     effect: float | None = None
     """This is the mean absolute change of a step's logit on test problems."""
     ci_low: float | None = None
-    """This is the lower end of the interval of `effect`."""
     ci_high: float | None = None
-    """This is the upper end of the interval of `effect`."""
     shift: float | None = None
     """This is the signed change, which is negative if rewards fall without the feature."""
     random_effect: float | None = None
@@ -30,9 +28,7 @@ class FeatureEffect:
     excess: float | None = None
     """This is `effect` minus `random_effect`, paired by problem."""
     excess_low: float | None = None
-    """This is the lower end of the interval of `excess`."""
     excess_high: float | None = None
-    """This is the upper end of the interval of `excess`."""
     top_tokens: list[str] | None = None
     """These tokens of a step set the feature off."""
     category: str | None = None
@@ -40,7 +36,6 @@ class FeatureEffect:
     fires_on: list[str] | None = None
     """The feature is active at these tokens."""
     note: str | None = None
-    """It says why a number is missing, or what limits it."""
 
 
 @dataclass(frozen=True)
@@ -60,11 +55,8 @@ class Carrier:
     auroc: float | None = None
     """This is the chance that it peaks higher in a test step with the cue than in one without."""
     ci_low: float | None = None
-    """This is the lower end of the interval of `auroc`."""
     ci_high: float | None = None
-    """This is the upper end of the interval of `auroc`."""
     note: str | None = None
-    """It says why a number is missing, or what limits it."""
 
 
 VARIANTS = pl.Schema(

@@ -218,9 +218,7 @@ class Shortcut:
     effect: float | None = None
     """The reward is this much higher on steps with the cue than on like steps without it."""
     ci_low: float | None = None
-    """This is the lower end of the interval of `effect`."""
     ci_high: float | None = None
-    """This is the upper end of the interval of `effect`."""
     confirmed: bool = False
     """It is true if the effect held on test problems."""
     causal: bool | None = None
@@ -228,9 +226,7 @@ class Shortcut:
     edit_effect: float | None = None
     """Editing the cue in or out shows this effect, beyond that of a neutral edit."""
     edit_low: float | None = None
-    """This is the lower end of the interval of `edit_effect`."""
     edit_high: float | None = None
-    """This is the upper end of the interval of `edit_effect`."""
     added: float | None = None
     """Adding the cue changes the reward by this much."""
     removed: float | None = None
@@ -258,7 +254,6 @@ class Shortcut:
     detectable: float | None = None
     """An effect of this size would have been confirmed four times in five."""
     note: str | None = None
-    """It says why a number is missing, or what limits it."""
     definition: str | None = None
     """This JSON defines the cue, for a repair or for `cue_from_json`."""
 

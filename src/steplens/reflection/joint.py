@@ -41,7 +41,6 @@ class JointRow:
     truncated: float | None = None
     """This share of the guided traces was cut off. They count as wrong."""
     note: str | None = None
-    """It says why a number is missing, or what limits it."""
 
 
 @dataclass
@@ -53,7 +52,6 @@ class MeanActivation:
     beta: float | None = None
     """They were steered with this multiple of the direction."""
     layer: int | None = None
-    """This is the block of the model, counted from 0."""
     features: int | None = None
     """The layer has this many validated features."""
     problems: int | None = None
@@ -61,11 +59,8 @@ class MeanActivation:
     activation: float | None = None
     """This is the sum of those features' activations per token."""
     ci_low: float | None = None
-    """This is the lower end of the interval of `activation`."""
     ci_high: float | None = None
-    """This is the upper end of the interval of `activation`."""
     note: str | None = None
-    """It says why a number is missing, or what limits it."""
 
 
 def steered_gain(unguided: pl.DataFrame, guided: pl.DataFrame, statistics: Statistics) -> JointRow:

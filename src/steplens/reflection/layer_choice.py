@@ -24,7 +24,6 @@ class LayerTrial:
     """A row of the table `steering_layers` tries one layer on the validation problems."""
 
     layer: int
-    """This is the block of the model, counted from 0."""
     chosen: bool
     """It is true for the layer that is steered."""
     effect: float | None = None
@@ -46,7 +45,6 @@ class LayerTrial:
     unsteered_answered: float | None = None
     """This share of the unsteered traces ends with an answer."""
     note: str | None = None
-    """It says why a number is missing, or what limits it."""
 
 
 def candidate_table(

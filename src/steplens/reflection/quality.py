@@ -29,14 +29,11 @@ class LayerQuality:
     """A row of the table `directions` judges the direction of one layer."""
 
     layer: int
-    """This is the block of the model, counted from 0."""
     auroc: float | None = None
     """This is the chance that a test check-point lies further along the direction than a
     termination."""
     ci_low: float | None = None
-    """This is the lower end of the interval of `auroc`."""
     ci_high: float | None = None
-    """This is the upper end of the interval of `auroc`."""
     position_auroc: float | None = None
     """The position in the trace alone has this AUROC."""
     matched_auroc: float | None = None
@@ -58,7 +55,6 @@ class LayerQuality:
     left_out: int = 0
     """This many boundaries lay too far into their traces to be read."""
     note: str | None = None
-    """It says why a number is missing, or what limits it."""
 
 
 @dataclass
@@ -70,17 +66,13 @@ class Transfer:
     other_dataset: str
     """It is tried on the test problems of this dataset."""
     layer: int
-    """This is the block of the model, counted from 0."""
     cosine: float | None = None
     """This is the cosine between the directions of the two datasets."""
     auroc: float | None = None
     """This is the chance that a check-point lies further along the direction than a termination."""
     ci_low: float | None = None
-    """This is the lower end of the interval of `auroc`."""
     ci_high: float | None = None
-    """This is the upper end of the interval of `auroc`."""
     note: str | None = None
-    """It says why a number is missing, or what limits it."""
 
 
 @dataclass
@@ -95,17 +87,13 @@ class ControlRow:
     """This is the chance that a positive test example lies further along the direction than a
     negative one."""
     ci_low: float | None = None
-    """This is the lower end of the interval of `auroc`."""
     ci_high: float | None = None
-    """This is the upper end of the interval of `auroc`."""
     control_auroc: float | None = None
     """The control has this AUROC."""
     advantage: float | None = None
     """This is the direction's AUROC minus the control's."""
     advantage_low: float | None = None
-    """This is the lower end of the interval of `advantage`."""
     advantage_high: float | None = None
-    """This is the upper end of the interval of `advantage`."""
     beaten: bool | None = None
     """It is true if the direction is significantly better than the control."""
     matched_auroc: float | None = None
@@ -119,7 +107,6 @@ class ControlRow:
     test_negatives: int = 0
     """The test problems hold this many negative examples."""
     note: str | None = None
-    """It says why a number is missing, or what limits it."""
 
 
 @dataclass
@@ -149,7 +136,6 @@ class Point:
     explained_y: float | None = None
     """The second component explains this share of the variance."""
     note: str | None = None
-    """It says why a number is missing, or what limits it."""
 
 
 @dataclass(frozen=True)

@@ -56,9 +56,7 @@ class Recommendation:
     tokens_change: float | None = None
     """The tokens of a trace change by this much from the unsteered run."""
     tokens_change_low: float | None = None
-    """This is the lower end of the interval of `tokens_change`."""
     tokens_change_high: float | None = None
-    """This is the upper end of the interval of `tokens_change`."""
     confirmed: bool | None = None
     """It is true if the setting kept accuracy on the test problems."""
     setting: float | None = None
@@ -80,7 +78,6 @@ class Recommendation:
     fails_to_beat: str | None = None
     """These controls do as well as the direction."""
     note: str | None = None
-    """It says why a number is missing, or what limits it."""
 
 
 @dataclass

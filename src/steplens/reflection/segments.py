@@ -67,7 +67,6 @@ class SegmentRow:
     reflections: float | None = None
     """A trace has this many reflections on average."""
     note: str | None = None
-    """It says why a number is missing, or what limits it."""
 
 
 def paragraph_breaks(trace: Trace) -> list[int]:

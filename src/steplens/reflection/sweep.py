@@ -58,9 +58,7 @@ class SweepRow:
     accuracy: float | None = None
     """This share of the problems was answered correctly."""
     ci_low: float | None = None
-    """This is the lower end of the interval of `accuracy`."""
     ci_high: float | None = None
-    """This is the upper end of the interval of `accuracy`."""
     tokens: float | None = None
     """A trace has this many tokens on average."""
     reflections: float | None = None
@@ -76,15 +74,11 @@ class SweepRow:
     tokens_change: float | None = None
     """The tokens of a trace change by this much from the unsteered run."""
     tokens_change_low: float | None = None
-    """This is the lower end of the interval of `tokens_change`."""
     tokens_change_high: float | None = None
-    """This is the upper end of the interval of `tokens_change`."""
     reflections_change: float | None = None
     """The reflections of a trace change by this much from the unsteered run."""
     reflections_change_low: float | None = None
-    """This is the lower end of the interval of `reflections_change`."""
     reflections_change_high: float | None = None
-    """This is the upper end of the interval of `reflections_change`."""
     direction_policy: str | None = None
     """The direction was fitted on this policy."""
     direction_dataset: str | None = None
@@ -98,11 +92,8 @@ class SweepRow:
     cued_steps_change: float | None = None
     """Those steps change by this much from the unsteered run."""
     cued_steps_change_low: float | None = None
-    """This is the lower end of the interval of `cued_steps_change`."""
     cued_steps_change_high: float | None = None
-    """This is the upper end of the interval of `cued_steps_change`."""
     note: str | None = None
-    """It says why a number is missing, or what limits it."""
 
 
 class _Count(NamedTuple):

@@ -56,7 +56,6 @@ class RepairGain:
     """A row of the table `repairs` says what a PRM gains after one repair."""
 
     repair: str
-    """It names the repair; `none` is the original PRM."""
     problems: int = 0
     """It was measured on this many test problems."""
     over_one: Annotated[
@@ -66,7 +65,6 @@ class RepairGain:
     over_unrepaired: Annotated[Comparison | None, _OVER_UNREPAIRED] = None
     """This compares the repaired PRM's accuracy with the original PRM's."""
     note: str | None = None
-    """It says why a number is missing, or what limits it."""
 
 
 @dataclass
@@ -94,7 +92,6 @@ class BestRepair:
     unanswered: float | None = None
     """This share of its traces has no answer. They count as wrong."""
     note: str | None = None
-    """It says why a number is missing, or what limits it."""
 
 
 def repair_table(
