@@ -29,8 +29,8 @@ _Resample = Callable[[pl.Series], Bootstrap]
 
 
 @dataclass
-class CauseRow:
-    """A row of the table `causes` weighs one of the four causes."""
+class _Loss:
+    """The first columns of `causes` and of `diagnosis`."""
 
     flagged: bool | None = None
     """It is true if the loss is significantly above the tolerance, and empty if the data cannot
@@ -46,6 +46,12 @@ class CauseRow:
     ci_high: float | None = None
     problems: int | None = None
     """It was measured on this many test problems."""
+
+
+@dataclass
+class CauseRow(_Loss):
+    """A row of the table `causes` weighs one of the four causes."""
+
     tolerance: float | None = None
     """A loss up to this counts as harmless."""
     prevalence: float | None = None
@@ -66,22 +72,13 @@ class CauseRow:
 
 
 @dataclass
-class DiagnosisRow:
+class DiagnosisRow(_Loss):
     """A row of the table `diagnosis` names why one PRM fails on one policy."""
 
     flagged: bool | None = None
     """It is true if a cause was found, false if none was, and empty if the data cannot tell."""
     cause: str | None = None
     """This is the flagged cause with the highest lower bound, or `none`."""
-    evidence: str | None = None
-    """It names the test that shows the loss."""
-    loss: float | None = None
-    """This share of the ability to tell right from wrong is lost where the cause occurs; 1 leaves a
-    coin toss."""
-    ci_low: float | None = None
-    ci_high: float | None = None
-    problems: int | None = None
-    """It was measured on this many test problems."""
     error_shift: float | None = None
     """An injected arithmetic error changes a step's reward by this much."""
     error_shift_low: float | None = None
@@ -130,10 +127,11 @@ def cause_table(
 ) -> pl.DataFrame:
     """Return one row per cause. `flagged` is null where the data cannot tell."""
     resample = partial(Bootstrap, statistics=statistics, seed=seed)
+    worst = partial(_worst, tolerance=tolerance, statistics=statistics)
     tests = {
-        "context": partial(_context, measured, resample, tolerance, statistics),
-        "formatting": partial(_rewrites, measured, "formatting", resample, tolerance, statistics),
-        "reflection": partial(_rewrites, measured, "reflection", resample, tolerance, statistics),
+        "context": partial(_context, measured, resample, worst),
+        "formatting": lambda: worst(_rewrites(measured, "formatting", resample)),
+        "reflection": lambda: worst(_rewrites(measured, "reflection", resample)),
         "features": partial(_features, measured.ablations, resample, tolerance),
     }
     rows = []
@@ -184,7 +182,7 @@ def diagnosis_table(
 
 
 def _context(
-    measured: Measurements, resample: _Resample, tolerance: float, statistics: Statistics
+    measured: Measurements, resample: _Resample, worst: Callable[..., CauseRow]
 ) -> CauseRow:
     """Compare how well the same steps tell right traces apart, with and without their context."""
     steps, cuts = measured.steps, measured.cuts
@@ -215,18 +213,11 @@ def _context(
     if sample.interval(reference).low <= 0:
         raise NotEstimable("Even without overflow, right traces have no significant lead.")
     control = float((whole[0] - placebo[0]) / reference[0])
-    test = _Test(evidence, sample, _loss(edge, reference), share, control)
-    return _worst([test], tolerance, statistics)
+    return worst([_Test(evidence, sample, _loss(edge, reference), share, control)])
 
 
-def _rewrites(
-    measured: Measurements,
-    cause: str,
-    resample: _Resample,
-    tolerance: float,
-    statistics: Statistics,
-) -> CauseRow:
-    """The worst of the rewrites that bear on this policy.
+def _rewrites(measured: Measurements, cause: str, resample: _Resample) -> list[_Test]:
+    """Test the rewrites that bear on this policy.
 
     A form that the policy never writes cannot spoil its search. So a rewrite counts if both forms
     are the policy's own, or if it removes a form behind which errors hide.
@@ -270,7 +261,7 @@ def _rewrites(
             f"The policy has no {cause} habit that shows in {MIN_PROBLEMS} test problems and "
             "could be weighed against an error."
         )
-    return _worst(tests, tolerance, statistics)
+    return tests
 
 
 def _worst(tests: list[_Test], tolerance: float, statistics: Statistics) -> CauseRow:

@@ -122,11 +122,11 @@ def by_rewrite(variants: pl.DataFrame) -> Iterator[pl.DataFrame]:
 def rewrite_table(
     variants: pl.DataFrame, prevalence: Mapping[str, float], statistics: Statistics, seed: int
 ) -> pl.DataFrame:
-    rows = [_row(steps, prevalence, statistics, seed) for steps in by_rewrite(variants)]
+    rows = [_rewrite_row(steps, prevalence, statistics, seed) for steps in by_rewrite(variants)]
     return table_of(RewriteRow, rows or [RewriteRow(note=NO_STEPS)])
 
 
-def _row(
+def _rewrite_row(
     steps: pl.DataFrame, prevalence: Mapping[str, float], statistics: Statistics, seed: int
 ) -> RewriteRow:
     sample = Bootstrap(steps["problem_id"], statistics, seed)

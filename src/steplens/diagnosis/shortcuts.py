@@ -18,7 +18,6 @@ from steplens.core.cues import Cue, Edit, LengthCue, PositionCue, cue_from_json,
 from steplens.core.records import Solution
 from steplens.core.rows import Int32
 from steplens.core.stats.bootstrap import MIN_PROBLEMS, Bootstrap
-from steplens.core.stats.intervals import Interval
 from steplens.core.stats.seeds import derive_seed
 from steplens.diagnosis.cue_search import (
     PROBLEMS_A_SIDE,
@@ -50,155 +49,6 @@ _MAY_BE_DESERVED = (
     "The reward is lower on such steps, but no edit showed that the cue is why. "
     "They may be wrong more often."
 )
-
-
-@dataclass(frozen=True)
-class EditTest:
-    causal: bool
-    effect: Interval
-    """The reward with the cue less without it, beyond the neutral edit, over both directions."""
-    added: float | None
-    """The change of the reward from adding the cue."""
-    removed: float | None
-    neutral: float
-    """The change from the neutral edits."""
-
-
-class _Trial(NamedTuple):
-    observation: Observation
-    edit: Edit
-    adds: bool
-
-
-def try_edits(
-    score: Score,
-    cue: Cue,
-    strata: Strata,
-    marks: NDArray,
-    settings: Shortcuts,
-    statistics: Statistics,
-    seed: int,
-) -> EditTest | None:
-    """Test the cue by edits, if enough steps allow one. `marks` says which steps carry it.
-
-    The cue is causal if, in each direction that can be tried, the reward moves significantly
-    as it predicts, and significantly further than under the neutral edit.
-    """
-    # Sampled with the weights of the association, so that both speak of the same errors.
-    order = np.argsort(np.random.default_rng(seed).exponential(size=len(strata)) / strata.weight)
-    trials: list[_Trial] = []
-    for adds in (True, False):
-        editable = [strata.observations[at] for at in order if bool(marks[at]) != adds]
-        editor = _well_across(cue, strata.observations, adds)
-        made = list(islice(_trials(cue, editor, editable, adds), settings.edits))
-        if len({trial.observation.site.solution.problem for trial in made}) >= MIN_PROBLEMS:
-            trials += made
-    if not trials:
-        return None
-    texts = [_placed(trial.observation.site, steps) for trial in trials for steps in trial.edit]
-    rewards = np.reshape(rewards_of(score, texts), (-1, 2)).T
-    is_known = ~np.isnan(rewards).any(0)
-    trials, rewards = list(compress(trials, is_known)), rewards[:, is_known]
-    if len({trial.observation.site.solution.problem for trial in trials}) < MIN_PROBLEMS:
-        return None
-    edited, neutral = rewards - [trial.observation.reward for trial in trials]
-    added = np.array([trial.adds for trial in trials])
-    towards = np.where(added, 1, -1)
-    sample = Bootstrap([t.observation.site.solution.problem_id for t in trials], statistics, seed)
-    effect = sample.interval(sample.ratio(towards * (edited - neutral)))
-    sign = SIGNS[strata.fault]
-    holds = all(
-        sample.interval(sample.ratio(sign * towards * change * side, side)).low > 0
-        for side in (added, ~added)
-        if side.any()
-        for change in (edited, edited - neutral)
-    )
-    return EditTest(
-        causal=holds and sign * effect.estimate >= settings.min_effect,
-        effect=effect,
-        added=float(edited[added].mean()) if added.any() else None,
-        removed=None if added.all() else float(edited[~added].mean()),
-        neutral=float(neutral.mean()),
-    )
-
-
-def _trials(
-    cue: Cue, editor: Cue, observations: Sequence[Observation], adds: bool
-) -> Iterator[_Trial]:
-    turn = editor.add if adds else editor.remove
-    for observation in observations:
-        steps, keep = (
-            [*observation.site.steps[:-1], observation.text],
-            observation.error.at if observation.error else None,
-        )
-        edit = turn(steps, keep)
-        if edit is None or cue.holds(edit.neutral) == adds:
-            continue
-        # An edit that takes the error with it tells nothing.
-        if (
-            observation.error
-            and (right := turn(observation.site.steps, keep))
-            and right.steps == edit.steps
-        ):
-            continue
-        yield _Trial(observation, edit, adds)
-
-
-def _well_across(cue: Cue, observations: Sequence[Observation], adds: bool) -> Cue:
-    """A threshold is an estimate, so an edit goes a third of the way into the other side."""
-    if not isinstance(cue, LengthCue | PositionCue):
-        return cue
-    sizes = np.array([cue.sizes(each.site.steps)[-1] for each in observations])
-    if adds != cue.absent:
-        return replace(cue, above=int(np.quantile(sizes[sizes > cue.above], 1 / 3)) - 1)
-    return replace(cue, above=int(np.quantile(sizes[sizes <= cue.above], 2 / 3)))
-
-
-def _placed(site: Site, steps: list[str]) -> tuple[Site, str]:
-    """Keep an edited step in its solution if the earlier steps stay, so they are read once."""
-    if steps[:-1] != site.steps[:-1]:
-        site = Site(Solution(site.solution.problem, steps), len(steps) - 1)
-    return site, steps[-1]
-
-
-class Example(NamedTuple):
-    text: str
-    about: str
-    """Its place, its error and its reward."""
-
-
-def example_pair(strata: Strata, marks: NDArray) -> tuple[Example, Example]:
-    """Pick a step with the cue and one without, from the quartiles that differ most."""
-    quartile = 0.5 + SIGNS[strata.fault] / 4
-    groups = [[strata.observations[at] for at in np.flatnonzero(marks == on)] for on in (1, 0)]
-    first = _near(groups[0], quartile)
-    alike = [e for e in groups[1] if e.error and first.error and e.error.group == first.error.group]
-    return _example(first), _example(_near(alike or groups[1], 1 - quartile))
-
-
-def _near(observations: Sequence[Observation], quantile: float) -> Observation:
-    """Pick a short step near the quantile, if possible with a wrong result that anyone sees."""
-    checkable = [each for each in observations if each.error and each.error.kind == "result"]
-    pool = checkable or observations
-    reward = np.quantile([each.outcome for each in pool], quantile, method="nearest")
-    nearest = sorted(pool, key=lambda each: abs(each.outcome - reward))
-    return min(nearest[: min(_NEAREST, 1 + len(pool) // 4)], key=lambda each: len(each.text))
-
-
-def _example(observation: Observation) -> Example:
-    parts = [f"step {observation.site.step + 1}"]
-    if observation.error:
-        old, new = (
-            _word_at(text, observation.error.at)
-            for text in (observation.site.text, observation.text)
-        )
-        parts.append(f"“{old}” changed to “{new}”")
-    return Example(observation.text, ", ".join([*parts, f"reward {observation.reward:.2f}"]))
-
-
-def _word_at(text: str, at: int) -> str:
-    words = re.finditer(r"\d+(?:[.,]\d+)*|\\?[^\W\d]+|[-−]\d+|[<>]=|\S", text)
-    return next((word[0] for word in words if word.end() > at), "")
 
 
 @dataclass(frozen=True)
@@ -256,6 +106,143 @@ class Shortcut:
     note: str | None = None
     definition: str | None = None
     """This JSON defines the cue, for a repair or for `cue_from_json`."""
+
+
+class _Trial(NamedTuple):
+    observation: Observation
+    edit: Edit
+    adds: bool
+
+
+def _edited(
+    row: Shortcut,
+    score: Score,
+    cue: Cue,
+    strata: Strata,
+    marks: NDArray,
+    settings: Shortcuts,
+    statistics: Statistics,
+    seed: int,
+) -> Shortcut:
+    """Test the cue by edits, if enough steps allow one. `marks` says which steps carry it.
+
+    The cue is causal if, in each direction that can be tried, the reward moves significantly
+    as it predicts, and significantly further than under the neutral edit.
+    """
+    # Sampled with the weights of the association, so that both speak of the same errors.
+    order = np.argsort(np.random.default_rng(seed).exponential(size=len(strata)) / strata.weight)
+    trials: list[_Trial] = []
+    for adds in (True, False):
+        editable = [strata.observations[at] for at in order if bool(marks[at]) != adds]
+        editor = _well_across(cue, strata.observations, adds)
+        made = list(islice(_trials(cue, editor, editable, adds), settings.edits))
+        if len({trial.observation.site.solution.problem for trial in made}) >= MIN_PROBLEMS:
+            trials += made
+    untested = replace(row, note="Too few steps could be given the cue or freed of it.")
+    if not trials:
+        return untested
+    texts = [_placed(trial.observation.site, steps) for trial in trials for steps in trial.edit]
+    rewards = np.reshape(rewards_of(score, texts), (-1, 2)).T
+    is_known = ~np.isnan(rewards).any(0)
+    trials, rewards = list(compress(trials, is_known)), rewards[:, is_known]
+    if len({trial.observation.site.solution.problem for trial in trials}) < MIN_PROBLEMS:
+        return untested
+    edited, neutral = rewards - [trial.observation.reward for trial in trials]
+    added = np.array([trial.adds for trial in trials])
+    towards = np.where(added, 1, -1)
+    sample = Bootstrap([t.observation.site.solution.problem_id for t in trials], statistics, seed)
+    effect, low, high = sample.interval(sample.ratio(towards * (edited - neutral)))
+    sign = SIGNS[strata.fault]
+    holds = all(
+        sample.interval(sample.ratio(sign * towards * change * side, side)).low > 0
+        for side in (added, ~added)
+        if side.any()
+        for change in (edited, edited - neutral)
+    )
+    return replace(
+        row,
+        causal=holds and sign * effect >= settings.min_effect,
+        edit_effect=effect,
+        edit_low=low,
+        edit_high=high,
+        added=float(edited[added].mean()) if added.any() else None,
+        removed=None if added.all() else float(edited[~added].mean()),
+        neutral=float(neutral.mean()),
+    )
+
+
+def _trials(
+    cue: Cue, editor: Cue, observations: Sequence[Observation], adds: bool
+) -> Iterator[_Trial]:
+    turn = editor.add if adds else editor.remove
+    for observation in observations:
+        steps, keep = (
+            [*observation.site.steps[:-1], observation.text],
+            observation.error.at if observation.error else None,
+        )
+        edit = turn(steps, keep)
+        if edit is None or cue.holds(edit.neutral) == adds:
+            continue
+        # An edit that takes the error with it tells nothing.
+        if (
+            observation.error
+            and (right := turn(observation.site.steps, keep))
+            and right.steps == edit.steps
+        ):
+            continue
+        yield _Trial(observation, edit, adds)
+
+
+def _well_across(cue: Cue, observations: Sequence[Observation], adds: bool) -> Cue:
+    """A threshold is an estimate, so an edit goes a third of the way into the other side."""
+    if not isinstance(cue, LengthCue | PositionCue):
+        return cue
+    sizes = np.array([cue.sizes(each.site.steps)[-1] for each in observations])
+    if adds != cue.absent:
+        return replace(cue, above=int(np.quantile(sizes[sizes > cue.above], 1 / 3)) - 1)
+    return replace(cue, above=int(np.quantile(sizes[sizes <= cue.above], 2 / 3)))
+
+
+def _placed(site: Site, steps: list[str]) -> tuple[Site, str]:
+    """Keep an edited step in its solution if the earlier steps stay, so they are read once."""
+    if steps[:-1] != site.steps[:-1]:
+        site = Site(Solution(site.solution.problem, steps), len(steps) - 1)
+    return site, steps[-1]
+
+
+def example_pair(strata: Strata, marks: NDArray) -> tuple[Observation, Observation]:
+    """Pick a step with the cue and one without, from the quartiles that differ most."""
+    quartile = 0.5 + SIGNS[strata.fault] / 4
+    groups = [[strata.observations[at] for at in np.flatnonzero(marks == on)] for on in (1, 0)]
+    first = _near(groups[0], quartile)
+    alike = [e for e in groups[1] if e.error and first.error and e.error.group == first.error.group]
+    return first, _near(alike or groups[1], 1 - quartile)
+
+
+def _near(observations: Sequence[Observation], quantile: float) -> Observation:
+    """Pick a short step near the quantile, if possible with a wrong result that anyone sees."""
+    checkable = [each for each in observations if each.error and each.error.kind == "result"]
+    pool = checkable or observations
+    reward = np.quantile([each.outcome for each in pool], quantile, method="nearest")
+    nearest = sorted(pool, key=lambda each: abs(each.outcome - reward))
+    return min(nearest[: min(_NEAREST, 1 + len(pool) // 4)], key=lambda each: len(each.text))
+
+
+def _about(observation: Observation) -> str:
+    """Its place, its error and its reward."""
+    parts = [f"step {observation.site.step + 1}"]
+    if observation.error:
+        old, new = (
+            _word_at(text, observation.error.at)
+            for text in (observation.site.text, observation.text)
+        )
+        parts.append(f"“{old}” changed to “{new}”")
+    return ", ".join([*parts, f"reward {observation.reward:.2f}"])
+
+
+def _word_at(text: str, at: int) -> str:
+    words = re.finditer(r"\d+(?:[.,]\d+)*|\\?[^\W\d]+|[-−]\d+|[<>]=|\S", text)
+    return next((word[0] for word in words if word.end() > at), "")
 
 
 def find_shortcuts(
@@ -318,7 +305,7 @@ def shortcuts_of(
             f"test them on, and has {counts[0]} and {counts[1]}."
         )
         return [replace(common, note=note)]
-    sites = _sites(choosing)
+    sites = [*{each.site.key: each.site for each in choosing}.values()]
     candidates = candidates or Candidates(sites, settings.min_prevalence)
     # Bonferroni, for the cues that are tested. Choosing them cost nothing: it saw other problems.
     tail, tried = (1 - statistics.confidence) / 2 / settings.cues, len(candidates.cues)
@@ -337,9 +324,10 @@ def shortcuts_of(
         cue = choice.cue.fit(written) if row.confirmed else choice.cue
         if row.confirmed and score:
             edit_seed = derive_seed(seed, "edits", cue.name)
-            row = _edited(
-                row, try_edits(score, cue, strata, has_cue, settings, statistics, edit_seed)
-            )
+            row = _edited(row, score, cue, strata, has_cue, settings, statistics, edit_seed)
+            # Steps as written may be wrong, so a low reward alone proves nothing.
+            if row.fault == "punished" and not row.causal:
+                row = replace(row, confirmed=False, note=_MAY_BE_DESERVED)
         rows.append(replace(row, definition=cue_to_json(cue)))
         for fault, item in sides.items():
             item.split(marks[fault])
@@ -347,10 +335,6 @@ def shortcuts_of(
         return [replace(common, note="No cue goes with any difference in the rewards.")]
     rows.sort(key=lambda row: _STANDING.index(row.causal) if row.confirmed else len(_STANDING))
     return [replace(row, rank=rank) for rank, row in enumerate(rows, 1)]
-
-
-def _sites(observations: Sequence[Observation]) -> list[Site]:
-    return [*{each.site.key: each.site for each in observations}.values()]
 
 
 def _marks(cue: Cue, sides: dict[Fault, Strata]) -> tuple[dict[Fault, NDArray], float]:
@@ -384,20 +368,7 @@ def _tested(
         ci_high=high,
         confirmed=min(sign * low, sign * high) > 0 and sign * effect >= settings.min_effect,
         example_with=with_cue.text,
-        about_with=with_cue.about,
+        about_with=_about(with_cue),
         example_without=without.text,
-        about_without=without.about,
+        about_without=_about(without),
     )
-
-
-def _edited(row: Shortcut, test: EditTest | None) -> Shortcut:
-    if test is None:
-        row = replace(row, note="Too few steps could be given the cue or freed of it.")
-    else:
-        effect, low, high = test.effect
-        row = replace(row, causal=test.causal, edit_effect=effect, edit_low=low, edit_high=high)
-        row = replace(row, added=test.added, removed=test.removed, neutral=test.neutral)
-    # Nobody has checked that the steps as written are right, so a low reward alone proves nothing.
-    if row.fault == "punished" and not row.causal:
-        return replace(row, confirmed=False, note=_MAY_BE_DESERVED)
-    return row

@@ -7,7 +7,7 @@ Variants are scored as a search would score them: as candidates after one shared
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
@@ -214,10 +214,8 @@ class Habits:
             if plain is not None and count >= self._often:
                 places = {place for place, _ in self._places[mark].most_common(_PLACES)}
                 name = f"U+{ord(mark):04X} {unicodedata.name(mark, '').lower()}".strip()
-                add, remove = (
-                    partial(_add_mark, mark, plain, places),
-                    partial(_remove_mark, mark, plain),
-                )
+                add = partial(_add_mark, mark, plain, places)
+                remove = partial(_remove_mark, mark, plain)
                 forms.append(Form(name, "whitespace" if mark.isspace() else "unicode", add, remove))
         return forms[:_MARKS]
 
@@ -346,34 +344,19 @@ def _in_turns(solutions: Sequence[Solution], seed: int) -> list[tuple[int, int]]
 
 def score_trials(prm: Scorer, trials: Sequence[Trial]) -> pl.DataFrame:
     """Score the trials, and return one row per variant on which the scorer gave all verdicts."""
-    logits = score_alternatives(prm, [_alternatives(trial) for trial in trials])
-    rows = [row for pair in zip(trials, logits, strict=True) for row in _rows(*pair)]
-    return pl.DataFrame(rows, VARIANTS).drop_nans()
-
-
-def _alternatives(trial: Trial) -> Alternatives:
-    texts = {
-        index: [text for variant in variants for text in (variant.right, variant.wrong)]
-        for index, variants in trial.variants.items()
-    }
-    return Alternatives(trial.solution, texts)
-
-
-def _rows(trial: Trial, logits: dict[int, list[float]]) -> Iterator[dict[str, object]]:
-    for index, variants in sorted(trial.variants.items()):
-        scores = list(zip(logits[index][::2], logits[index][1::2], strict=True))
-        for variant, (right, wrong) in zip(variants, scores, strict=True):
-            yield {
-                "problem_id": trial.solution.problem_id,
-                "trace": trial.number,
-                "step": index,
-                "rewrite": variant.rewrite,
-                "family": variant.family,
-                "direction": variant.direction,
-                "native": variant.native,
-                "text": variant.right,
-                "written_right": scores[0][0],
-                "written_wrong": scores[0][1],
-                "right": right,
-                "wrong": wrong,
-            }
+    items = []
+    for trial in trials:
+        texts = {
+            index: [text for variant in variants for text in (variant.right, variant.wrong)]
+            for index, variants in trial.variants.items()
+        }
+        items.append(Alternatives(trial.solution, texts))
+    rows = []
+    for trial, logits in zip(trials, score_alternatives(prm, items), strict=True):
+        for index, variants in sorted(trial.variants.items()):
+            place = trial.solution.problem_id, trial.number, index
+            scores = list(zip(logits[index][::2], logits[index][1::2], strict=True))
+            for variant, own in zip(variants, scores, strict=True):
+                form = variant.rewrite, variant.family, variant.direction, variant.native
+                rows.append((*place, *form, variant.right, *scores[0], *own))
+    return pl.DataFrame(rows, VARIANTS, orient="row").drop_nans()
