@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 from steplens.core.records import Problem, Trace
 from steplens.grading.extraction import extract_gold
@@ -20,6 +20,7 @@ from steplens.importing.report import RowError
 from steplens.importing.table import cell_beside, text_of
 from steplens.importing.traces import ResponseReader, Slot
 
+_T = TypeVar("_T")
 _MOST_ROWS = 20_000
 """Whose problems are compared with the sampled responses."""
 _LONGEST_ANSWER = 200
@@ -61,6 +62,7 @@ class Excerpt:
         self._grader = Grader(algebra=False)
         self.rows: dict[str, Problem] = {}
         """The problem of each row, by its place, as the file states it."""
+        self._found: dict[object, list[Any]] = {}
         self._copies: Counter[int] = Counter()
         self.cases: list[Case] = []
         with table.report.muted():
@@ -97,6 +99,12 @@ class Excerpt:
             # A calculation stands for its result.
             return self.grade(problem, f"\\boxed{{{str(grade.answer).rpartition('=')[2]}}}")
         return grade.answer, grade.correct
+
+    def once(self, check: Callable[["Excerpt"], Iterable[_T]]) -> list[_T]:
+        """What a check finds. Several steps of one audit ask for it."""
+        if check not in self._found:
+            self._found[check] = list(check(self))
+        return self._found[check]
 
     def copies(self, case: Case) -> int:
         """How often the file has this response."""
