@@ -6,7 +6,7 @@ SOURCE :=
 DOCS_TESTS := tests/test_documented_commands.py tests/test_tutorial.py
 HISTORIES := tests/workflow/test_histories.py
 
-.PHONY: setup run bench test test-docs test-histories test-published test-pools test-scorio test-trl test-gpu test-kernels test-upgrade test-wheel test-testbed test-overthinking test-faults test-saelens test-vllm test-servers test-slurm versions lint format
+.PHONY: setup run bench test test-docs test-histories test-published test-pools test-spoiling test-scorio test-trl test-gpu test-kernels test-upgrade test-wheel test-testbed test-overthinking test-faults test-saelens test-vllm test-servers test-slurm versions lint format
 
 setup: .venv/installed
 
@@ -34,6 +34,9 @@ test-published: setup
 # Random sequences of changes and failures, each compared with a fresh run.
 test-histories: setup
 	$(BIN)/pytest $(HISTORIES)
+
+test-spoiling: setup
+	$(BIN)/pytest -s tests/importing/spoiled_files.py
 
 test-pools: setup
 	$(BIN)/pytest tests/selection/pools_study.py

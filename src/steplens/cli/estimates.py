@@ -137,7 +137,8 @@ def trace_counts(study: Study) -> dict[tuple[str, ...], int]:
             with suppress(InputError):
                 if dataset.source and is_local(source, dataset.source, dataset.only_in):
                     read = read_dataset(dataset, mirror, study.seed, needs_gold(study, key))
-                    counts[name, key] = read_samples(source, style, mirror).report_on(read).used
+                    samples = read_samples(source, style, mirror)
+                    counts[name, key] = samples.report_on(read, grades=False).used
                 elif is_local(source):
                     traces = load_traces(source, mirror, style, ImportReport())
                     sizes = Counter(trace.problem_id for trace in traces)

@@ -64,7 +64,9 @@ def check_reading(excerpt: Excerpt, report: ImportReport, *, grades: bool, golds
     if grades and "correct" not in table.source.columns:
         checks += [_wrappers, _reference_as_response, _better_response, _bare_answers]
         checks += [*[_other_gold] * golds, _own_grades, _no_answers, _chance, _cut_off]
-    for sign in (sign for check in [*checks, _repeats, _unread_columns] for sign in excerpt.once(check)):
+    for sign in (
+        sign for check in [*checks, _repeats, _unread_columns] for sign in excerpt.once(check)
+    ):
         if sign.is_sure and not table.source.trust:
             shown = "\n".join(map(str, sign.cases[:2]))
             raise InputError(

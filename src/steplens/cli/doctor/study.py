@@ -261,7 +261,8 @@ def check_recorded(
     if dataset is None:
         yield from check_examples(study, source, style)
     else:
-        report = read_samples(source, style, data_dir(study)).report_on(dataset)
+        samples = read_samples(source, style, data_dir(study))
+        report = samples.report_on(dataset, grades=not study.grading.function)
         yield from _read(f"{report.used} traces", report)
 
 

@@ -27,7 +27,7 @@ def run(job: Job, *, source: Source, style: Style, problems: Path, is_alone: boo
             "it beside its path, as in `step: 200`"
         )
     origin = read_provenance(problems, "problems").get("import", {}).get("origin", {})
-    responses = samples.matched(read_problems(problems), origin, ImportReport())
+    responses = samples.matched(read_problems(problems), origin, ImportReport(), grades=False)
     rows = [(p.id, t.sample, samples.steps.get(place, own or 0)) for place, p, t in responses]
     schema = {"problem_id": pl.String, "sample": pl.Int32, "step": pl.Int64}
     job.write_table(pl.DataFrame(rows, schema, orient="row"))
