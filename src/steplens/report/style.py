@@ -162,12 +162,9 @@ def facets(
 
 
 def title(ax: Axes, *names: str, across: int = 1) -> None:
-    """On one line if `across` panels have room, or else one name to a line."""
-    lines = [printable(name) for name in names]
-    room = int(0.8 * across * _characters(ax))
-    if len(" · ".join(lines)) <= room:
-        lines = [" · ".join(lines)]
-    ax.set_title("\n".join(textwrap.fill(line, room + 6) for line in lines))
+    """Names are wrapped to the width of `across` panels."""
+    text, room = printable(" · ".join(names)), int(0.85 * across * _characters(ax))
+    ax.set_title(textwrap.fill(text, room, break_on_hyphens=False))
 
 
 def explain(ax: Axes, rows: pl.DataFrame, otherwise: str = "Nothing was measured here.") -> None:
