@@ -6,7 +6,7 @@ SOURCE :=
 DOCS_TESTS := tests/test_documented_commands.py tests/test_tutorial.py
 HISTORIES := tests/workflow/test_histories.py
 
-.PHONY: setup run bench test test-docs test-histories test-published test-pools test-spoiling test-scorio test-trl test-gpu test-kernels test-upgrade test-wheel test-testbed test-overthinking test-faults test-saelens test-vllm test-servers test-slurm versions lint format
+.PHONY: setup run bench test test-docs test-histories test-published test-pools test-spoiling test-scorio test-trl test-gpu test-kernels test-upgrade test-wheel test-testbed test-overthinking test-faults test-saelens test-vllm test-servers test-slurm test-pilots versions lint format
 
 setup: .venv/installed
 
@@ -105,6 +105,10 @@ test-servers: .venv-servers/installed
 
 test-slurm: setup
 	$(BIN)/pytest tests/runner/on_slurm.py
+
+# Pilots of the papers' studies on stand-ins: one through vLLM, and one under SLURM.
+test-pilots: .venv-vllm/installed | setup
+	$(BIN)/pytest tests/pilots/shipped_studies.py
 
 .venv-scorio/installed: envs/scorio-test.txt | setup
 	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $(@D) --requirement $<

@@ -122,9 +122,12 @@ def test_reflection_under_slurm_with_a_broken_policy(tmp_path, shared_data):
     for rule in JOINED_RULES:
         profile["groups"][rule] = "rest-{policy}"
     profile["group-components"]["rest-{policy}"] = 100
+    # A group has one type of GPU, which its members without any would lack.
+    del profile["default-resources"]["gpu_model"]
     (tmp_path / "cluster").mkdir()
     (tmp_path / "cluster/profile.yaml").write_text(yaml.safe_dump(profile))
-    options = ["--profile=cluster", *PROFILE[1:], "--retries=0", "--local-cores=1"]
+    polling = [option for option in PROFILE if "status" in option]
+    options = ["--profile=cluster", *polling, "--retries=0", "--local-cores=1"]
     status, answer, printed = _pilot(tmp_path, "reflection", replacements, *options)
     assert status == 1 and answer["partial"], printed
     assert "(policy qwq-32b;" in printed and "its weights cannot be read" in printed

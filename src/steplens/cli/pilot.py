@@ -10,10 +10,10 @@ from snakemake.cli import parse_config
 
 from steplens.api.checks import check_study
 from steplens.api.results import load_tables
-from steplens.cli.estimates import list_jobs, problem_counts, sweep_warnings
+from steplens.cli.estimates import problem_counts
 from steplens.cli.measurements import measure
 from steplens.cli.options import StudyOptions
-from steplens.cli.plan import plan
+from steplens.cli.plan import print_plan
 from steplens.config.assumptions import Assumptions
 from steplens.config.load import merge, merged_values, yaml_text
 from steplens.config.specs import root
@@ -149,13 +149,11 @@ def judge_pilot(options: StudyOptions, pilot: Study) -> list[Finding]:
     """Print what the pilot measured, the whole study's plan, and what stands in its way."""
     study = options.load()
     print("\nThe pilot measured:\n", *measure(root(pilot)).lines(), "", sep="\n")
-    plan([*map(str, options.files)], config=[*options.overrides])
+    sweeps = print_plan(options, Assumptions())
     tables = load_tables(root(pilot))
     faults = _faults(study, options)
     doubts = [*_of_traces(study, tables), *_of_size(study)]
-    if study.steering:
-        sweeps = sweep_warnings(study, list_jobs(options), problem_counts(study), Assumptions())
-        doubts += [each.removeprefix("Warning: ") for each in sweeps]
+    doubts += [warning.removeprefix("Warning: ") for warning in sweeps]
     findings = [
         *(Finding("pilot", "cannot_tell", f"Would fail: {text}") for text in faults),
         *(Finding("pilot", "inconclusive", f"Would stay inconclusive: {text}") for text in doubts),

@@ -32,6 +32,15 @@ def plan(
     rates: _Rates = None,
 ) -> None:
     """Count a study's jobs, and estimate their tokens, disk and GPU-hours. Runs nothing."""
+    benchmarked = MeasuredRates.read(rates) if rates else None
+    stated = Assumptions.parse(assume or [], benchmarked)
+    print_plan(StudyOptions.of(study, configfile, config), stated, benchmarked)
+
+
+def print_plan(
+    options: StudyOptions, stated: Assumptions, benchmarked: MeasuredRates | None = None
+) -> list[str]:
+    """Returns its warnings of sweeps that are too small."""
     # Imported here, so that `--help` and the other commands do not wait for Arrow.
     from steplens.api.checks import check_study
     from steplens.cli.estimates import (
@@ -43,9 +52,6 @@ def plan(
     )
     from steplens.cli.forecast import Forecast
 
-    benchmarked = MeasuredRates.read(rates) if rates else None
-    stated = Assumptions.parse(assume or [], benchmarked)
-    options = StudyOptions.of(study, configfile, config)
     loaded = options.load()
     check_study(loaded)
     jobs = list_jobs(options)
@@ -61,10 +67,11 @@ def plan(
     sizes = (f"{name} {count or 'assumed'}" for name, count in forecast.problems.items())
     print(f"\nProblems: {', '.join(sizes)}.")
     print("\nMean tokens of a trace:", *table_lines(_length_rows(forecast, jobs)), sep="\n")
-    sweeps = sweep_warnings(loaded, jobs, forecast.problems, forecast.assumed, forecast.cost)
+    sweeps = [*sweep_warnings(loaded, jobs, forecast.problems, forecast.assumed, forecast.cost)]
     for warning in (*sweeps, *forecast.advice(jobs)):
         print(f"\n{warning}")
     _print_assumptions(forecast, benchmarked)
+    return sweeps
 
 
 def _cost_rows(forecast: "Forecast", jobs: "Sequence[PlannedJob]") -> list[list[str]]:
