@@ -3,15 +3,20 @@
 import asyncio
 import json
 import math
+import re
 import sys
 from functools import partial
 from pathlib import Path
 
 import pytest
+from calling import Rules
 from command_line import steplens as command
+from tokenizers import Tokenizer
 
 import steplens
 from steplens.errors import InputError
+from steplens.repairs.stages.edits import normalise
+from steplens.runner.job import Job
 
 TEXTS = ["<think>\nHm.\n</think>\n\n\n So 4. \n", "It is 5.", "4"]
 GOLDS = ["4", "4", "4"]
@@ -130,8 +135,8 @@ def test_the_answer_to_that_question_is_followed():
         (lambda completions: [1], "list of 3 rewards, but returned 1 rewards"),
         (lambda completions: [1, "1", 1], "finite number.*gave '1'.*to 'b'"),
         (lambda solution_str: {"acc": 1}, "dict with `score`"),
+        (lambda completions: [1 / (len(c) - 8) for c in completions], "ZeroDivision.*to 'b'"),
         (lambda solution_str: math.inf, "finite number"),
-        (lambda completions: [1 / (len(c) - 1) for c in completions], "ZeroDivision.*to 'c'"),
     ],
 )
 def test_a_fault_is_explained_and_names_the_problem(reward, message):
@@ -196,3 +201,44 @@ def test_a_models_own_answer_is_not_taken_for_the_gold(capsys):
     row = {"question": "What is 2 + 2?", "gold": "4", "level": 1}
     rows = [row | {"response": f"It is {n}.", "answer": str(n)} for n in (4, 5)]
     assert "`answer` could mean the gold" in scores_of(capsys, rows, "rewards.py:right")
+
+
+def test_completion_ids_are_those_of_the_tokenizer_that_is_named(prm_folder):
+    tokenizer = Tokenizer.from_file(f"{prm_folder}/tokenizer.json")
+    prm = steplens.load_prm(
+        lambda completions, **kwargs: map(sum, kwargs["completion_ids"]), tokenizer=str(prm_folder)
+    )
+    expected = [sum(tokenizer.encode(text, add_special_tokens=False).ids) for text in TEXTS]
+    assert prm.rewards("P", TEXTS) == expected
+
+
+def test_a_repaired_scorer_is_handed_to_a_trainer_with_its_repair():
+    def plain(problem, steps):
+        return [0.75 if step.isascii() else 0.25 for step in steps]
+
+    normalise(Job([Path("repair")], Path()), base=None)
+    call = {"prompts": ["P"], "completions": ["So\u00a04."]}
+    assert steplens.load_prm(plain)(**call) == pytest.approx([0.25])
+    assert steplens.load_prm(plain, repair="repair")(**call) == pytest.approx([0.75])
+
+
+def test_a_study_shows_a_training_reward_no_steps(tmp_path):
+    Path("own.py").write_text("def right(completions, gold): ...\ndef steps(problem, steps): ...")
+    rules = Rules(
+        tmp_path,
+        datasets={"d": {"synthetic": {}}},
+        policies={
+            "p": {"kind": "standard", "endpoint": {"url": "http://127.0.0.1:9/v1", "model": "m"}}
+        },
+        prms={name: {"function": f"own.py:{name}"} for name in ("right", "steps")},
+        **dict.fromkeys(["search", "scaling", "diagnosis", "repairs"], True),
+    )
+    graph, stages = rules._graph, set()
+    parts = (part["path"] for table in rules.names["TABLES"].values() for part in table)
+    pending = {graph.resolve(path, {}) for path in parts}
+    while pending:
+        call = graph.producer(pending.pop()).call
+        pending |= {*call.inputs}
+        stages |= {call.stage} if "own.py:right" in json.dumps(call.arguments) else set()
+    assert {"guidance.score", "diagnosis.exploits"} <= stages
+    assert not {stage for stage in stages if re.search("search|rewrites|shortcuts|repair", stage)}

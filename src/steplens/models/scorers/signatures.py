@@ -37,7 +37,10 @@ def signature_of(function: Callable[..., Any], name: str) -> Signature:
         parameters = inspect.signature(function).parameters.values()
     except ValueError:
         return "steps"  # Compiled functions may have no signature.
-    stars = {inspect.Parameter.VAR_POSITIONAL: "*", inspect.Parameter.VAR_KEYWORD: "**"}
+    stars: dict[object, str] = {
+        inspect.Parameter.VAR_POSITIONAL: "*",
+        inspect.Parameter.VAR_KEYWORD: "**",
+    }
     return _told_by([stars.get(each.kind, "") + each.name for each in parameters], name)
 
 
@@ -68,7 +71,7 @@ def _loaded(reference: str, _code: tuple[tuple[Path, bytes], ...]) -> Signature:
     _, has_answered, answer = done.stdout.rpartition(f"{__name__}: ")
     signature: Any = answer.partition("\n")[0]
     if signature in ("steps", *_SIGNS):
-        return signature  # type: ignore[no-any-return]
+        return signature
     if has_answered:
         raise InputError(signature)
     # It may load only where its jobs run, and those report what is wrong.
