@@ -83,7 +83,7 @@ def test_grade_honours_tolerances_and_thinking_without_questions(write, capsys):
         {"said": "\\boxed{100}, or", "gold": 100},
         {"said": "[/T] \\boxed{1}", "gold": None},
     ]
-    grade_file(write(rows), ["response=said"], think_close="[/T]")
+    grade_file(write(rows), column=["response=said"], think_close="[/T]")
     graded, notes = printed(capsys, "answer", "correct")
     assert graded == [("101", False), ("101", True), ("101", True), (None, False), ("1", None)]
     assert "2 of 4 correct" in notes

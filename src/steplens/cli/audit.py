@@ -13,27 +13,16 @@ from typing import Annotated, Any
 import typer
 
 from steplens.cli.options import (
-    AllowPickle,
-    Columns,
-    CountsFrom,
-    Encoding,
     Join,
-    Layout,
     Prms,
-    PrmSeparator,
-    Problems,
+    Reading,
     Scale,
     Scores,
-    Separator,
     Signature,
-    ThinkClose,
-    ThinkOpen,
     Tokenizer,
-    Trust,
-    Where,
+    Weights,
     given,
-    source_of,
-    style_of,
+    with_option_groups,
 )
 from steplens.cli.run import AsJson, FailOn, Output, chosen_on_change, run_snakemake
 from steplens.config.load import yaml_text
@@ -48,6 +37,7 @@ _NOTE = "# To go further, edit it and use `steplens run`.\n"
 _CHECKSUM = "# The next audit replaces this file, unless it is edited. Checksum: "
 
 
+@with_option_groups
 def audit(
     files: Annotated[
         list[Path],
@@ -89,21 +79,12 @@ def audit(
     kind: Annotated[
         str | None, typer.Option(help="reasoning or standard. By default the responses tell.")
     ] = None,
-    layout: Layout = None,
-    prm_separator: PrmSeparator = None,
-    allow_pickle: AllowPickle = False,
     signature: Signature = None,
     tokenizer: Tokenizer = None,
-    column: Columns = None,
-    problems: Problems = None,
-    where: Where = None,
-    think_open: ThinkOpen = "<think>",
-    think_close: ThinkClose = "</think>",
-    separator: Separator = r"\n\n",
-    encoding: Encoding = None,
-    counts_from: CountsFrom = None,
     join: Join = False,
-    trust: Trust = False,
+    *,
+    weights: Weights,
+    reading: Reading,
 ) -> None:
     """Say how to choose among samples, at what cost, and whether a PRM helps.
 
@@ -118,21 +99,20 @@ def audit(
 
     output = Output.of(as_json, fail_on, has_findings=not dry_run)
     on_change = chosen_on_change(redo, accept)
-    with output.only_json_on_stdout(), ExitStack() as until_done, ExitStack() as reading:
+    with output.only_json_on_stdout(), ExitStack() as until_done, ExitStack() as files_read:
         until_done.enter_context(rare_garbage_collection())
         if not prm:
             _keep_arrow_from_pandas()
-        draft, style = Draft(), style_of(think_open, think_close, separator)
+        draft, style = Draft(), reading.style()
+        calling = given(signature=signature, tokenizer=tokenizer)
         for each in prm or []:
-            settings = given(layout=layout, separator=prm_separator, allow_pickle=allow_pickle)
-            draft.add_prm(each, given(signature=signature, tokenizer=tokenizer), **settings)
-        reading.enter_context(shared_reading())
-        how = column, problems, where, encoding, counts_from, trust
-        sources = model_sources((source_of(file, *how) for file in files), join=join)
+            draft.add_prm(each, calling, **weights.settings())
+        files_read.enter_context(shared_reading())
+        sources = model_sources(map(reading.source, files), join=join)
         draft.add_files(sources, style, kind, scores or [], scale)
         # Other rows or responses of the same file are another audit.
-        read = [*sorted(str(file.resolve()) for file in files), *sorted(where or [])]
-        read += sorted(each for each in column or [] if each.startswith(("response=", "rows=")))
+        read = [*sorted(str(file.resolve()) for file in files), *sorted(reading.where or [])]
+        read += sorted(c for c in reading.column or [] if c.startswith(("response=", "rows=")))
         read += ["--join"] * join
         heading = f"{_HEADING}{shlex.join(repr(each)[1:-1] for each in read)}\n"
         names = [name] if name else _numbered(safe_name(str(files[0])))
@@ -140,7 +120,7 @@ def audit(
         lock = until_done.enter_context(ExitStack())
         study, body = _claim(studies, _HEADING if name else heading, lock)
         _write_study(root(study) / _STUDY_FILE, heading, body, dry_run)
-        _run(study, on_change, cores, dry_run, reading)
+        _run(study, on_change, cores, dry_run, files_read)
     if not dry_run:
         output.give(study, whole=True)
 
@@ -186,13 +166,13 @@ def _write_study(file: Path, heading: str, body: str, dry_run: bool) -> None:
 
 
 def _run(
-    study: Study, on_change: str, cores: int | None, dry_run: bool, reading: ExitStack
+    study: Study, on_change: str, cores: int | None, dry_run: bool, files_read: ExitStack
 ) -> None:
     """Snakemake runs a study with a model or a server, whose jobs it spreads over the GPUs."""
     from steplens.api.jobs import LocalJobs
 
     if not dry_run and any(prm.has_weights or prm.endpoint for prm in study.prms.values()):
-        reading.close()
+        files_read.close()
         # The folder's own lock stands in for Snakemake's, which would outlast a killed audit.
         words = [f"--configfile={root(study) / _STUDY_FILE}", "--nolock"]
         run_snakemake([*words, *([f"--cores={cores}"] if cores else [])], on_change)
@@ -207,7 +187,7 @@ def _run(
         print(textwrap.fill(", ".join(f"{rule} ({count})" for rule, count in rules.items()), 100))
     else:
         print(f"{len(stale)} job{'s' * (len(stale) != 1)} to run.", file=sys.stderr)
-        jobs.run(stale, reading.close)
+        jobs.run(stale, files_read.close)
 
 
 def _keep_edits(study: Path, body: str, dry_run: bool) -> None:

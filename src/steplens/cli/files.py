@@ -14,53 +14,31 @@ import typer
 from steplens.api.entries import ENTRY, entry_of, study_around
 from steplens.cli.options import (
     PRM_HELP,
-    AllowPickle,
     Checker,
-    Columns,
-    CountsFrom,
-    Encoding,
     File,
-    Layout,
-    PrmSeparator,
-    Problems,
+    Reading,
     Scores,
-    Separator,
     Signature,
-    ThinkClose,
-    ThinkOpen,
     Tokenizer,
-    Trust,
-    Where,
+    Weights,
     given,
-    source_of,
-    style_of,
+    with_option_groups,
 )
 from steplens.core.records import Solution
 from steplens.core.steps import response_of
 from steplens.errors import InputError
 
 
-def import_file(
-    file: File,
-    scores: Scores = None,
-    column: Columns = None,
-    problems: Problems = None,
-    where: Where = None,
-    think_open: ThinkOpen = "<think>",
-    think_close: ThinkClose = "</think>",
-    separator: Separator = r"\n\n",
-    encoding: Encoding = None,
-    counts_from: CountsFrom = None,
-    trust: Trust = False,
-) -> None:
+@with_option_groups
+def import_file(file: File, scores: Scores = None, *, reading: Reading) -> None:
     """Show how a file of responses is read: one JSON line for each, and notes on stderr."""
     # Imported here, so that `--help` and the other commands do not wait for Arrow.
     from steplens.importing.labels import holds_labels, solution_rows
     from steplens.importing.samples import Samples, given_scores
     from steplens.importing.table import open_table
 
-    style = style_of(think_open, think_close, separator)
-    table = open_table(source_of(file, column, problems, where, encoding, counts_from, trust), None)
+    style = reading.style()
+    table = open_table(reading.source(file), None)
     if holds_labels(table):
         for solution, _ in solution_rows(table):
             text = style.separator.join(solution.steps)
@@ -84,29 +62,18 @@ def import_file(
     print(table.report.summary(listed=None), file=sys.stderr)
 
 
-def grade_file(
-    file: File,
-    column: Columns = None,
-    problems: Problems = None,
-    where: Where = None,
-    think_open: ThinkOpen = "<think>",
-    think_close: ThinkClose = "</think>",
-    separator: Separator = r"\n\n",
-    encoding: Encoding = None,
-    counts_from: CountsFrom = None,
-    trust: Trust = False,
-    function: Checker = None,
-) -> None:
+@with_option_groups
+def grade_file(file: File, function: Checker = None, *, reading: Reading) -> None:
     """Grade each response against its gold: one JSON line for each, and the accuracy on stderr."""
     from steplens.grading.grader import Grade, Grader
     from steplens.importing.problems import OR_OWN_GRADES, SUPPLY_PROBLEMS
     from steplens.importing.samples import read_samples
 
-    style = style_of(think_open, think_close, separator)
-    source = source_of(file, column, problems, where, encoding, counts_from, trust)
+    style = reading.style()
+    source = reading.source(file)
     samples = read_samples(source, style, need_gold=True, need_question=False)
     table = samples.table
-    if not (table.column("gold") or table.column("correct") or problems or function):
+    if not (table.column("gold") or table.column("correct") or reading.problems or function):
         raise table.missing("gold", f", or supply the golds with {SUPPLY_PROBLEMS}{OR_OWN_GRADES}")
     samples.check(grades=not function)
     verdicts: Counter[bool | None] = Counter()
@@ -136,27 +103,19 @@ def _print(problem: str, response: str, gold: str | None, **more: Any) -> None:
     print(json.dumps({"problem": problem or None, "response": response, "gold": gold, **more}))
 
 
+@with_option_groups
 def score(
     file: File,
     prm: Annotated[str, typer.Option(metavar="NAME", help=PRM_HELP)],
-    layout: Layout = None,
-    prm_separator: PrmSeparator = None,
-    allow_pickle: AllowPickle = False,
     signature: Signature = None,
     tokenizer: Tokenizer = None,
     overflow: Annotated[
         str | None, typer.Option(help="Past the PRM's context: window, extend or error.")
     ] = None,
     device: Annotated[str | None, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")] = None,
-    column: Columns = None,
-    problems: Problems = None,
-    where: Where = None,
-    think_open: ThinkOpen = "<think>",
-    think_close: ThinkClose = "</think>",
-    separator: Separator = r"\n\n",
-    encoding: Encoding = None,
-    counts_from: CountsFrom = None,
-    trust: Trust = False,
+    *,
+    weights: Weights,
+    reading: Reading,
 ) -> None:
     """Score the steps of each response with a PRM: one JSON line for each, in the file's order."""
     # Imported here, so that `--help` and the other commands do not wait for Arrow.
@@ -171,14 +130,13 @@ def score(
     from steplens.models.scorers.factory import open_reward, open_scorer
     from steplens.models.scorers.rewards import STAND_IN_IDS
 
-    settings = given(
-        layout=layout, separator=prm_separator, allow_pickle=allow_pickle, overflow=overflow
+    settings = weights.settings() | given(
+        overflow=overflow, signature=signature, tokenizer=tokenizer
     )
-    settings |= given(signature=signature, tokenizer=tokenizer)
     study = study_around("prms", entry_of("prms", prm, **settings), given(device=device))
     spec = scorer_spec(study, ENTRY)
-    style = style_of(think_open, think_close, separator)
-    table = open_table(source_of(file, column, problems, where, encoding, counts_from, trust), None)
+    style = reading.style()
+    table = open_table(reading.source(file), None)
     rows: Iterator[tuple[Solution, dict[str, Any]]]
     if holds_labels(table):
         rows = (

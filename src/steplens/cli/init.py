@@ -12,25 +12,13 @@ import typer
 
 from steplens.cli.options import (
     POLICY_HELP,
-    AllowPickle,
-    Columns,
-    CountsFrom,
-    Encoding,
     Join,
-    Layout,
     Prms,
-    PrmSeparator,
-    Problems,
+    Reading,
     Scale,
     Scores,
-    Separator,
-    ThinkClose,
-    ThinkOpen,
-    Trust,
-    Where,
-    given,
-    source_of,
-    style_of,
+    Weights,
+    with_option_groups,
 )
 from steplens.config.audit import Probes, Sae
 from steplens.config.guidance import Generation, Search
@@ -52,6 +40,7 @@ _SCHEMA_LINE = "# yaml-language-server: $schema={}\n"
 _TAKES_PRESETS = {"datasets": "Dataset", "policies": "Policy", "prms": "Prm"}
 
 
+@with_option_groups
 def init(
     file: Annotated[Path, typer.Argument(help="The study file to write.")] = _DEFAULT,
     traces: Annotated[
@@ -76,19 +65,10 @@ def init(
         str | None,
         typer.Option("--from", metavar="STUDY", help="Copy a packaged study, such as prm-ood."),
     ] = None,
-    layout: Layout = None,
-    prm_separator: PrmSeparator = None,
-    allow_pickle: AllowPickle = False,
-    column: Columns = None,
-    problems: Problems = None,
-    where: Where = None,
-    think_open: ThinkOpen = "<think>",
-    think_close: ThinkClose = "</think>",
-    separator: Separator = r"\n\n",
-    encoding: Encoding = None,
-    counts_from: CountsFrom = None,
     join: Join = False,
-    trust: Trust = False,
+    *,
+    weights: Weights,
+    reading: Reading,
 ) -> None:
     """Write a commented study, and its JSON Schema for editors. Never overwrites a file.
 
@@ -104,12 +84,12 @@ def init(
         raise InputError(f"{file}: exists already; name another, as in `steplens init other.yaml`")
     if not traces and (scores or scale):
         raise InputError("--scores and --scale describe a column of --traces; give such a file")
-    if not traces and (column or problems or where or encoding):
+    if not traces and (reading.column or reading.problems or reading.where or reading.encoding):
         raise InputError("--column, --problems, --where and --encoding describe --traces; give one")
     name = name or ("my-study" if file.name == _DEFAULT.name else safe_name(file.stem))
     schema = file.with_suffix(".schema.json")
     if template is not None:
-        if traces or policy or prm or dataset or kind or layout or prm_separator or allow_pickle:
+        if traces or policy or prm or dataset or kind or weights.settings():
             raise InputError("--from copies a whole study; add models and data by editing the copy")
         text = copied_text(name, template, shlex.quote(str(file)), quote(schema.name))
         _write(file, text, schema, name)
@@ -118,16 +98,13 @@ def init(
         policy, prm = _EXAMPLE_POLICIES, prm or _EXAMPLE_PRMS
     if dataset and not policy:
         raise InputError("--dataset is for --policy; the golds of --traces come from --problems")
-    draft, style = Draft(), style_of(think_open, think_close, separator)
+    draft, style = Draft(), reading.style()
     for each in prm or []:
-        draft.add_prm(
-            each, **given(layout=layout, separator=prm_separator, allow_pickle=allow_pickle)
-        )
+        draft.add_prm(each, **weights.settings())
     for each in policy or []:
         draft.add_policy(each, kind)
     with shared_reading():
-        how = column, problems, where, encoding, counts_from, trust
-        for source in model_sources((source_of(path, *how) for path in traces or []), join=join):
+        for source in model_sources(map(reading.source, traces or []), join=join):
             draft.add_traces(source, style, kind)
         draft.add_scores(scores or [], scale)
     for each in dataset or ([] if traces else _EXAMPLE_DATASETS):

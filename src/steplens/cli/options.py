@@ -1,9 +1,11 @@
 """The options that several commands share: how to read a file, and how to name a PRM or a study."""
 
+import inspect
 import re
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, is_dataclass
+from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -22,33 +24,10 @@ File = Annotated[
         help="JSON, JSON Lines, CSV, TSV, Parquet or an Inspect log; or a folder or pattern."
     ),
 ]
-Columns = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="ROLE=NAME",
-        help="The column of a role such as problem, response, thinking or gold. Repeatable.",
-    ),
-]
-Problems = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="A file with the missing golds or questions.")
-]
-Where = Annotated[
-    list[str] | None, typer.Option(metavar="NAME=VALUE", help="Keep only rows with this value.")
-]
-ThinkOpen = Annotated[str, typer.Option(help="The text that opens thinking.")]
-ThinkClose = Annotated[str, typer.Option(help="The text that closes thinking.")]
-Separator = Annotated[str, typer.Option(help=r"The text between steps; \n is a line break.")]
-Encoding = Annotated[str | None, typer.Option(help="For a file that is not Unicode.")]
+_Separator = Annotated[str, typer.Option(help=r"The text between steps; \n is a line break.")]
 Checker = Annotated[
     str | None,
     typer.Option(metavar="FILE.py:NAME", help="Your checker of (problem, response, gold)."),
-]
-CountsFrom = Annotated[
-    int | None,
-    typer.Option(min=0, max=1, help="The number of the first step or option, if it is unclear."),
-]
-Trust = Annotated[
-    bool, typer.Option("--trust", help="Go on although the file's evidence is against its reading.")
 ]
 Join = Annotated[bool, typer.Option("--join", help="The files are seeds or parts of one model.")]
 POLICY_HELP = "A preset, a hub name or a folder."
@@ -64,28 +43,12 @@ Scale = Annotated[
     str | None,
     typer.Option(help="Of --scores: probability or unbounded. By default their range tells."),
 ]
-Layout = Annotated[
-    str | None,
-    typer.Option(
-        help="For weights without a preset: qwen, skywork, math_shepherd, rlhflow, trl or sequence."
-    ),
-]
-PrmSeparator = Annotated[
-    str | None,
-    typer.Option(
-        help=r"The step separator of a trl PRM that does not record it; \n is a line break.",
-        callback=lambda text: text and text.replace(r"\n", "\n"),
-    ),
-]
 Signature = Annotated[
     str | None,
     typer.Option(help="Of a function, if its parameters do not say: steps, trl or verl."),
 ]
 Tokenizer = Annotated[
     str | None, typer.Option(metavar="NAME", help="The policy's, for a reward's completion_ids.")
-]
-AllowPickle = Annotated[
-    bool, typer.Option("--allow-pickle", help="Read a PRM's .bin weights, if you trust them.")
 ]
 Files = Annotated[
     list[str] | None,
@@ -109,29 +72,108 @@ Overrides = Annotated[
 ]
 
 
-def source_of(
-    file: Path,
-    columns: list[str] | None,
-    problems: Path | None,
-    where: list[str] | None,
-    encoding: str | None,
-    counts_from: int | None = None,
-    trust: bool = False,
-) -> Source:
-    named = _pairs("--column", "ROLE=NAME", columns)
-    prefix = "problems."
-    theirs = {key.removeprefix(prefix): named.pop(key) for key in [*named] if prefix in key}
-    if theirs and problems is None:
-        raise InputError(f"--column {prefix}ROLE=NAME describes the file of --problems; give one")
-    shared: dict[str, Any] = {"encoding": encoding, "counts_from": counts_from}
-    return Source(
-        path=str(file),
-        trust=trust,
-        columns=named,
-        where={**_pairs("--where", "NAME=VALUE", where)},
-        problems=problems and Source(path=str(problems), columns=theirs, **shared),
-        **shared,
-    )
+@dataclass(frozen=True)
+class Reading:
+    """The options that say how a file of responses is read."""
+
+    column: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="ROLE=NAME",
+            help="The column of a role such as problem, response, thinking or gold. Repeatable.",
+        ),
+    ] = None
+    problems: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A file with the missing golds or questions."),
+    ] = None
+    where: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Keep only rows with this value.")
+    ] = None
+    think_open: Annotated[str, typer.Option(help="The text that opens thinking.")] = "<think>"
+    think_close: Annotated[str, typer.Option(help="The text that closes thinking.")] = "</think>"
+    separator: _Separator = r"\n\n"
+    encoding: Annotated[str | None, typer.Option(help="For a file that is not Unicode.")] = None
+    counts_from: Annotated[
+        int | None,
+        typer.Option(
+            min=0, max=1, help="The number of the first step or option, if it is unclear."
+        ),
+    ] = None
+    trust: Annotated[
+        bool,
+        typer.Option("--trust", help="Go on although the file's evidence is against its reading."),
+    ] = False
+
+    def source(self, file: Path) -> Source:
+        named = _pairs("--column", "ROLE=NAME", self.column)
+        prefix, problems = "problems.", self.problems
+        theirs = {key.removeprefix(prefix): named.pop(key) for key in [*named] if prefix in key}
+        if theirs and problems is None:
+            raise InputError(
+                f"--column {prefix}ROLE=NAME describes the file of --problems; give one"
+            )
+        shared: dict[str, Any] = {"encoding": self.encoding, "counts_from": self.counts_from}
+        return Source(
+            path=str(file),
+            trust=self.trust,
+            columns=named,
+            where={**_pairs("--where", "NAME=VALUE", self.where)},
+            problems=problems and Source(path=str(problems), columns=theirs, **shared),
+            **shared,
+        )
+
+    def style(self) -> Style:
+        texts = [self.think_open, self.think_close, self.separator]
+        if "" in texts:
+            option = ("--think-open", "--think-close", "--separator")[texts.index("")]
+            raise InputError(f"{option} is empty; give it some text, or leave it out")
+        opener, closer, between = (text.replace(r"\n", "\n") for text in texts)
+        return Style(thinking="tags", open=opener, close=closer, separator=between)
+
+
+@dataclass(frozen=True)
+class Weights:
+    """The options that say how a PRM's weights are read."""
+
+    layout: Annotated[
+        str | None,
+        typer.Option(
+            help="For weights without a preset: qwen, skywork, math_shepherd, rlhflow, trl or "
+            "sequence."
+        ),
+    ] = None
+    prm_separator: Annotated[
+        str | None,
+        typer.Option(
+            help=r"The step separator of a trl PRM that does not record it; \n is a line break."
+        ),
+    ] = None
+    allow_pickle: Annotated[
+        bool, typer.Option("--allow-pickle", help="Read a PRM's .bin weights, if you trust them.")
+    ] = False
+
+    def settings(self) -> dict[str, Any]:
+        separator = self.prm_separator and self.prm_separator.replace(r"\n", "\n")
+        return given(layout=self.layout, separator=separator, allow_pickle=self.allow_pickle)
+
+
+def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Offer the fields of a command's dataclass parameters as its own options."""
+    own = inspect.signature(command).parameters
+    groups = {name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)}
+    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
+    flat = [option for name in own for option in members.get(name, {name: own[name]}).values()]
+
+    @wraps(command)
+    def grouped(*arguments: Any, **values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = group(**{key: values.pop(key) for key in members[name] if key in values})
+        command(*arguments, **values)
+
+    grouped.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    grouped.__annotations__ = {option.name: option.annotation for option in flat}
+    return grouped
 
 
 def _pairs(option: str, form: str, items: list[str] | None) -> dict[str, str]:
@@ -143,15 +185,6 @@ def _pairs(option: str, form: str, items: list[str] | None) -> dict[str, str]:
         if pairs.setdefault(key, value) != value:
             raise InputError(f"{option}: {key!r} is given twice; keep one")
     return pairs
-
-
-def style_of(think_open: str, think_close: str, separator: str) -> Style:
-    texts = {"--think-open": think_open, "--think-close": think_close, "--separator": separator}
-    for option, text in texts.items():
-        if not text:
-            raise InputError(f"{option} is empty; give it some text, or leave it out")
-    opener, closer, between = (text.replace(r"\n", "\n") for text in texts.values())
-    return Style(thinking="tags", open=opener, close=closer, separator=between)
 
 
 def given(**settings: Any) -> dict[str, Any]:
