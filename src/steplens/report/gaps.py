@@ -41,6 +41,8 @@ def _of_prm(study: Study, name: str) -> Iterator[str]:
         yield "an outcome reward sees only whole responses, so no step is searched or diagnosed"
         if not study.diagnosis:
             yield "to learn whether it can be gamed, add a `diagnosis` section, or --diagnose"
+        elif not any(map(study.datasets_of, study.policies)):
+            yield "exploits are tried on the samples of one checkpoint, as with --where step=N"
     elif prm.per_response:
         yield f"step quality, {_INSIDE} need a reward for each step"
     elif not prm.has_weights:
