@@ -158,7 +158,8 @@ def _sampled_text(plan: Estimator, job: PlannedJob) -> Text:
     shares["test"] = 1 - sum(shares.values())
     sizes = [plan.problems(job) * shares[split] for split in selection["splits"]]
     problems = sum(min(n, selection.get("limit") or n) for n in sizes or [plan.problems(job)])
-    sample = plan.traces(job, policy["style"]).head(None, cap)
+    # A served policy's call leaves out the default style.
+    sample = plan.traces(job, policy.get("style", {"thinking": "none"})).head(None, cap)
     traces = problems * selection["samples"] / selection["shards"]
     traces = min(traces, (selection.get("tokens") or math.inf) / sample.mean)
     return sample._replace(traces=traces, tokens=traces * sample.mean)
