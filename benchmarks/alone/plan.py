@@ -10,7 +10,8 @@ from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
-from benchmarks.sides import Figure
+from benchmarks import subjects
+from benchmarks.sides import TINY, Figure, sized
 from steplens.cli.estimates import list_jobs
 from steplens.cli.forecast import Forecast
 from steplens.cli.measurements import measure as measure_run
@@ -20,12 +21,13 @@ from steplens.config.load import yaml_text
 from steplens.config.specs import root
 
 _MODELS = Path("results/testbed/models")
-_POLICY, _PRM = _MODELS / "policies/reasoning-a", _MODELS / "prms/sound"
+_POLICY = sized(_MODELS / "policies/reasoning-a", subjects.WRITER)
+_PRM = sized(_MODELS / "prms/sound", subjects.SHALLOW)
 NEEDS = [_POLICY, _PRM]
 
 _SHARED = {
     "runtime": {"device": "cpu"},
-    "datasets": {"products": {"synthetic": {"problems": 300, "products": True}}},
+    "datasets": {"products": {"synthetic": {"problems": sized(300, 8), "products": True}}},
     "statistics": {"resamples": 1000},
 }
 _STUDIES: dict[str, dict[str, Any]] = {
@@ -41,6 +43,8 @@ _STUDIES: dict[str, dict[str, Any]] = {
         "steering": {"betas": [0, 0.5, 1], "layers": [0, 1], "samples": 4},
     },
 }
+if TINY:
+    _STUDIES = {"sampling": {"generation": {"samples": 2, "max_tokens": 8}}}
 
 
 def measure() -> Iterator[Figure]:
@@ -57,7 +61,9 @@ def measure() -> Iterator[Figure]:
 
 def _compare(name: str) -> Iterator[Figure]:
     options = StudyOptions.of(None, None, None)
-    yield Figure(f"{name}: Snakemake in the pilot", _run("--pilot"), "CPU s")
+    # The tiny size plans without a pilot, which the pilot's own tests run.
+    if not TINY:
+        yield Figure(f"{name}: Snakemake in the pilot", _run("--pilot"), "CPU s")
     study, jobs = options.load(), list_jobs(options)
     planned = Forecast.of(study, jobs, Assumptions()).by_rule(jobs)
     yield Figure(f"{name}: Snakemake in the run", _run(), "CPU s")
