@@ -10,6 +10,6 @@ corpora:
 
 policies:
   writer: &tiny
-    train: {scratch: {layers: 3, width: 64}, steps: 2, max_tokens: 256}
+    train: {scratch: {layers: 3, width: 64}, steps: 2, max_tokens: 2048}
 
 prms: {judge: *tiny, shallow: *tiny, narrow: *tiny}
