@@ -6,7 +6,7 @@ SOURCE :=
 DOCS_TESTS := tests/test_documented_commands.py tests/test_tutorial.py
 HISTORIES := tests/workflow/test_histories.py
 
-.PHONY: setup run bench test test-docs test-histories test-published test-pools test-spoiling test-scorio test-trl test-gpu test-kernels test-upgrade test-wheel test-testbed test-overthinking test-faults test-saelens test-vllm test-servers test-slurm test-pilots versions lint format
+.PHONY: setup run bench test test-docs test-histories test-published test-pools test-spoiling test-scorio test-trl test-gpu test-kernels test-upgrade test-wheel test-testbed test-overthinking test-faults test-saelens test-vllm test-servers test-slurm test-benchmarks test-pilots versions lint format
 
 setup: .venv/installed
 
@@ -123,6 +123,10 @@ test-scorio: .venv-scorio/installed
 
 test-trl: .venv-trl/installed
 	PYTHONPATH=$(CURDIR)/.venv-trl $(BIN)/pytest tests/rl/with_trl*.py
+
+# Starts every benchmark at a tiny size.
+test-benchmarks: .venv-saelens/installed .venv-scorio/installed .venv-vllm/installed
+	STEPLENS_BENCH_TINY=1 $(BIN)/python -m benchmarks
 
 # `make bench ONLY="sae_step stride"` runs some.
 bench: .venv-saelens/installed .venv-scorio/installed $(if $(filter %_vllm,$(or $(ONLY),all_vllm)),.venv-vllm/installed)
