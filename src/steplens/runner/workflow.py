@@ -187,7 +187,8 @@ class Jobs:
                 due = [job for job in self._workflow.dag.needrun_jobs() if job.input.get("call")]
                 nodes = (self._node_of(job.wildcards, job.input) for job in due)
                 for node in filter(self._runs_model, nodes):
-                    require_gpu_memory(node.call.stage, node.call.arguments, self._runtime)
+                    runtime = runtime_of(self._study, node.wildcards.get("policy"))
+                    require_gpu_memory(node.call.stage, node.call.arguments, runtime)
 
     def has_made(self, rule: str) -> bool:
         """Whether a run that has ended well needed this rule."""
