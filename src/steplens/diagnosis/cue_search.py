@@ -175,6 +175,7 @@ class Candidates:
         for column, (_, rows) in enumerate(common):
             self.matrix[rows, column] = 1
         self.complexity = np.array([_complexity(cue) for cue in self.cues])
+        self._shares = self.matrix.sum(0) / max(1, len(sites))
         self._kinds = _codes(list(map(_kind, self.cues)))
         self._rows = {site.key: row for row, site in enumerate(sites)}
 
@@ -196,7 +197,7 @@ class Candidates:
 
         `sign` is negative if the finding is the cue's absence.
         """
-        share = self.matrix.mean(0)
+        share = self._shares
         together = self.matrix[:, column] @ self.matrix / len(self.matrix)
         spread = np.sqrt(share * (1 - share))
         correlations = (together - share * share[column]) / (spread * spread[column])
@@ -214,7 +215,7 @@ class Candidates:
         """Choose the policy's common word that matters least, by the `effects` of columns."""
         words = (
             at
-            for at in np.argsort(-self.matrix.sum(0), kind="stable")
+            for at in np.argsort(-self._shares, kind="stable")
             if open_[at] and self.cues[at].kind == "text" and not self.complexity[at]
             for word, *rest in [_tokens(self.cues[at])]
             if not rest and word.isalpha() and len(word) > 1 and word not in _tokens(cue)

@@ -23,7 +23,7 @@ from steplens.diagnosis.observations import Site
 from steplens.rl.advantages import mean_change
 from steplens.rl.hacking import phases_of
 
-_CUES, _FEWEST_ROWS = 10, 5
+_CUES, _FEWEST_ROWS = 10, 3
 _MIN_PREVALENCE, _SHUFFLES = 0.02, 199
 # What is left of the reward below this share of its variance is rounding.
 _NOTHING = 1e-6
