@@ -19,7 +19,7 @@ from steplens.core.storage import read_problems, read_table, read_traces
 from steplens.errors import InputError
 from steplens.grading.stages import grade
 from steplens.importing.findings import import_caveats
-from steplens.importing.stages import caveats, corpus_caveats, import_traces, problems
+from steplens.importing.stages import caveats, import_traces, problems
 from steplens.runner.job import Job
 
 
@@ -223,7 +223,7 @@ def test_one_unreadable_grade_spoils_only_its_row(run):
 def test_unusable_labels_stand_beside_the_step_quality(write, tmp_path):
     rows = [{"problem": "Q?", "steps": ["a"], "label": label} for label in (-1, 0, 7)]
     job = Job([tmp_path / "caveats"], tmp_path)
-    corpus_caveats.run(job, source=Source(path=str(write(rows))))
+    caveats.corpus_caveats(job, source=Source(path=str(write(rows))))
     found = read_table(job.output).with_columns(corpus=pl.lit("c"))
     quality = [{"prm": "p", "corpus": "c"}]
     (answer,) = made_up.findings("quality", step_quality=quality, corpus_caveats=found)

@@ -25,7 +25,7 @@ from steplens.models.loading import load_causal_lm
 from steplens.models.scorers.prm import RewardModel
 from steplens.models.scorers.repairs import migrate_repair, read_repair
 from steplens.models.training.tuning import labelled_windows
-from steplens.repairs.stages import ablate as repair_ablate
+from steplens.repairs.stages.edits import ablate as repair_ablate
 from steplens.repairs.stages.edits import normalise
 from steplens.repairs.stages.finetune import finetune
 from steplens.runner.job import Job
@@ -83,7 +83,7 @@ def ablate(tmp_path, base, selection_effects):
     table = pl.DataFrame(columns, schema_overrides={"selection_effect": pl.Float64})
     write_table(tmp_path / "effects.parquet", table, {})
     layers = {"effects": {1: tmp_path / "effects.parquet"}, "saes": {1: tmp_path / "sae"}}
-    return sae, make(repair_ablate.run, tmp_path / "a", base=checkpoint(base), features=2, **layers)
+    return sae, make(repair_ablate, tmp_path / "a", base=checkpoint(base), features=2, **layers)
 
 
 def test_a_normalising_prm_reads_fancy_steps_as_plain_ones(prm_folder, tmp_path):

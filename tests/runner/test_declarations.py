@@ -8,10 +8,10 @@ from steplens.runner import stage
 _CHECK = """
 import importlib, pathlib, sys, typing
 import steplens
-from steplens.runner.stage import Stage, all_stages, facts_of, run_of
+from steplens.runner.stage import _imported, all_stages, facts_of, run_of
 
 facts_of("data.grade")
-assert sum(isinstance(vars(m).get("STAGE"), Stage) for m in [*sys.modules.values()]) == 1
+assert [*_imported] == ["data.grade"]
 
 slow = {"torch", "transformers", "matplotlib", "scipy", "sklearn", "sympy", "datasets", "openai"}
 package = pathlib.Path(steplens.__file__).parent
@@ -19,9 +19,9 @@ for file in package.glob("**/stages/**/*.py"):
     name = ".".join(file.relative_to(package.parent).with_suffix("").parts)
     module = importlib.import_module(name)
     assert not slow & sys.modules.keys(), f"{name} imports {slow & sys.modules.keys()}"
-    declared = [each for each in vars(module).values() if isinstance(each, Stage)]
-    assert declared or not hasattr(module, "run"), f"{name} has no STAGE"
-    assert all(each.id in all_stages() for each in declared), f"{name}: state `id=` first"
+    declared = [run for _, run in _imported.values()]
+    assert not hasattr(module, "run") or module.run in declared, f"{name} has no @Stage"
+    assert _imported.keys() <= set(all_stages()), f"{name}: state `id=` first"
 for stage in all_stages():
     assert facts_of(stage).gpu or not facts_of(stage).engine, stage
     typing.get_type_hints(run_of(stage))
@@ -30,11 +30,15 @@ for stage in all_stages():
 _TWO_STAGES = """
 from steplens.runner.stage import Stage
 
-ADD = Stage(id="sums.add", version=1, function="add")
-NEGATE = Stage(
-    id="sums.negate", version=2, function="negate"
+@Stage(id="sums.add", version=1)
+def add(a, b):
+    return a + b
+
+@Stage(
+    id="sums.negate", version=2
 )
-add, negate = lambda a, b: a + b, lambda a: -a
+def negate(a):
+    return -a
 """
 
 
@@ -50,7 +54,7 @@ def test_stages_are_found_by_id_in_any_module_and_no_id_twice(tmp_path, monkeypa
     (folder / "both.py").write_text(_TWO_STAGES)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(stage, "__file__", str(tmp_path / "made_up_package" / "any" / "stage.py"))
-    monkeypatch.setattr(stage, "_declarations", stage._declarations.__wrapped__)
+    monkeypatch.setattr(stage, "_modules", stage._modules.__wrapped__)
     assert (stage.run_of("sums.add")(1, 2), stage.run_of("sums.negate")(1)) == (3, -1)
     assert stage.facts_of("sums.negate").version == 2
     (folder / "copy.py").write_text(_TWO_STAGES)

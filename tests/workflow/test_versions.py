@@ -13,11 +13,10 @@ from steplens.runner.calls import Call, later_defaults
 from steplens.runner.stage import all_stages
 
 SOURCE = '''
-STAGE = Stage(id="a.b", version=1, minutes=5, cost=_cost)
-
 def _cost(plan, job):
     return 1
 
+@Stage(id="a.b", version=1, minutes=5, cost=_cost)
 def run(job, *, size: int) -> None:
     """Do it."""
     if size < 0:

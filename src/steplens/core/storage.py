@@ -112,6 +112,16 @@ def read_traces(paths: Sequence[Path]) -> Iterator[Trace]:
         yield Trace(**row)
 
 
+def with_lengths(table: pl.DataFrame, traces: Sequence[Path]) -> pl.DataFrame:
+    """Add the `length` in characters of the trace that each row names."""
+    lengths = pl.DataFrame(
+        [(trace.problem_id, trace.sample, len(trace.text)) for trace in read_traces(traces)],
+        {"problem_id": pl.String, "sample": pl.Int32, "length": pl.Int64},
+        orient="row",
+    )
+    return table.join(lengths, on=["problem_id", "sample"])
+
+
 def write_solutions(path: Path, solutions: Iterable[Solution], provenance: Provenance) -> None:
     _write(path, "solutions", solutions, provenance)
 

@@ -34,7 +34,7 @@ def code_digest(module: str) -> str:
     """Of this module and all of ours that it imports, alike in every version of Python.
 
     Comments, docstrings, formatting, the annotations of functions, the text of errors and logs,
-    and a stage's `STAGE` do not count. Of `config`, the constants, functions and methods that
+    and a stage's `@Stage` do not count. Of `config`, the constants, functions and methods that
     the code can reach count. Fields and their checks do not, since they reach a job as values.
     """
     pending, found = [module], {}
@@ -158,11 +158,13 @@ def _own_source() -> bytes:
 
 
 def _drop_declaration(tree: ast.Module) -> None:
-    """Each `Stage(...)`, and the cost estimate that it names."""
-    assigned = (node for node in tree.body if isinstance(node, ast.Assign))
-    stated = [node for node in assigned if ast.unparse(node.value).startswith("Stage(")]
-    named = {part.id for node in stated for part in ast.walk(node) if isinstance(part, ast.Name)}
-    tree.body = [n for n in tree.body if n not in stated and getattr(n, "name", None) not in named]
+    """Each `@Stage(...)`, and the cost estimate that it names."""
+    named: set[str] = set()
+    for run in (node for node in tree.body if isinstance(node, ast.FunctionDef)):
+        for stated in [d for d in run.decorator_list if ast.unparse(d).startswith("Stage(")]:
+            run.decorator_list.remove(stated)
+            named |= {part.id for part in ast.walk(stated) if isinstance(part, ast.Name)}
+    tree.body = [node for node in tree.body if getattr(node, "name", None) not in named]
 
 
 def _bare(node: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What a stage declares about itself, as `STAGE` beside its `run`, and how it is found."""
+"""What a stage declares about itself, in the decorator of its function, and how it is found."""
 
 import importlib
 import re
@@ -6,22 +6,24 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
     from steplens.runner.costs import Cost, Estimator, PlannedJob
 
-_DECLARATION = re.compile(rb'^(\w+) = Stage\(\s*id="([^"]+)"', re.MULTILINE)
+_DECLARATION = re.compile(rb'^@Stage\(\s*id="([^"]+)"', re.MULTILINE)
+_Run = TypeVar("_Run", bound=Callable[..., None])
+_imported: dict[str, tuple["Stage", Callable[..., None]]] = {}
 
 
 @dataclass(frozen=True)
 class Stage:
+    """Declares a function as a stage. Those of one module share one digest of their code."""
+
     id: str
     """Its name in rules, calls and stored results, which must never change. It is stated first."""
     version: int
     """The result version. Raise it when the same call would now give another result."""
-    function: str = "run"
-    """For a module with several stages. They share one digest of their code."""
     recheck: bool = False
     """A result of an earlier version stands if this one, run while planning, gives the same rows.
 
@@ -38,35 +40,38 @@ class Stage:
     cost: "Callable[[Estimator, PlannedJob], Cost] | None" = None
     """For `steplens plan`. Without it, a job is taken to leave one small file."""
 
+    def __call__(self, run: _Run) -> _Run:
+        _imported[self.id] = self, run
+        return run
+
 
 def all_stages() -> list[str]:
-    return sorted(_declarations())
+    return sorted(_modules())
 
 
 def module_name(stage: str) -> str:
-    return _declarations()[stage][0]
+    return _modules()[stage]
 
 
 def facts_of(stage: str) -> Stage:
     """The stage's module imports no torch until it runs."""
-    module, variable = _declarations()[stage]
-    facts: Stage = getattr(importlib.import_module(module), variable)
-    return facts
+    importlib.import_module(module_name(stage))
+    return _imported[stage][0]
 
 
 def run_of(stage: str) -> Callable[..., None]:
-    return getattr(importlib.import_module(module_name(stage)), facts_of(stage).function)
+    return _imported[facts_of(stage).id][1]
 
 
 @cache
-def _declarations() -> dict[str, tuple[str, str]]:
-    """The module and variable of each id. Files are read, since importing them all is slow."""
-    package, places = Path(__file__).parent.parent, dict[str, tuple[str, str]]()
+def _modules() -> dict[str, str]:
+    """The module of each id. Files are read, since importing them all is slow."""
+    package, places = Path(__file__).parent.parent, dict[str, str]()
     # An editor's hidden files are no modules.
     for file in package.glob("**/stages/**/[a-z]*.py"):
         module = ".".join(file.relative_to(package.parent).with_suffix("").parts)
-        for variable, name in _DECLARATION.findall(file.read_bytes()):
+        for name in _DECLARATION.findall(file.read_bytes()):
             if (stage := name.decode()) in places:
-                raise ValueError(f"{module} and {places[stage][0]} both declare the stage {stage}")
-            places[stage] = module, variable.decode()
+                raise ValueError(f"{module} and {places[stage]} both declare the stage {stage}")
+            places[stage] = module
     return places

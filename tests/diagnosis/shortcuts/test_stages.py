@@ -26,7 +26,7 @@ from steplens.core.storage import (
     write_traces,
 )
 from steplens.diagnosis.figures import draw_sensitivity, draw_shortcuts
-from steplens.diagnosis.stages.corpus_shortcuts import search_corpus
+from steplens.diagnosis.stages.diagnose import search_corpus
 from steplens.diagnosis.stages.features import trace_cues
 from steplens.diagnosis.stages.inputs import TraceSet
 from steplens.diagnosis.stages.shortcuts import search_policy

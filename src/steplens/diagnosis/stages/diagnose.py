@@ -4,8 +4,11 @@ from pathlib import Path
 
 import polars as pl
 
-from steplens.config.data import Source
+from steplens.config.data import Source, Splits
+from steplens.config.diagnosis import Shortcuts
 from steplens.config.guidance import Statistics
+from steplens.core.problems import split_of
+from steplens.core.rows import table_of
 from steplens.core.storage import read_provenance, read_solutions, read_table
 from steplens.diagnosis.causes import Measurements, cause_table, diagnosis_table
 from steplens.diagnosis.context import context_table, placed_steps
@@ -17,9 +20,8 @@ from steplens.runner.job import Job
 from steplens.runner.stage import Stage
 from steplens.selection.recorded import in_corpus_order
 
-DIAGNOSE = Stage(id="diagnosis.diagnose", version=4, function="diagnose")
 
-
+@Stage(id="diagnosis.diagnose", version=4)
 def diagnose(
     job: Job,
     *,
@@ -55,9 +57,7 @@ def diagnose(
     job.write_table(context_table(steps, statistics, seed), 3)
 
 
-JUDGE_STEPS = Stage(id="diagnosis.step_quality", version=4, function="judge_steps")
-
-
+@Stage(id="diagnosis.step_quality", version=4)
 def judge_steps(
     job: Job, *, scores: Path, statistics: Statistics, seed: int, published_f1: float | None = None
 ) -> None:
@@ -68,9 +68,7 @@ def judge_steps(
     job.write_table(reliability_table(steps, statistics, seed), 1)
 
 
-COMPARE_LABELS = Stage(id="diagnosis.compare_labels", version=2, function="compare_labels")
-
-
+@Stage(id="diagnosis.compare_labels", version=2)
 def compare_labels(
     job: Job,
     *,
@@ -99,3 +97,33 @@ def compare_labels(
     )
     job.write_table(pl.concat(tables), 0)
     job.write_table(rank_on_labels(steps, statistics, seed), 1)
+
+
+@Stage(id="diagnosis.label_shortcuts", version=2)
+def search_corpus(
+    job: Job,
+    *,
+    corpus: Path,
+    scores: Path,
+    splits: Splits,
+    settings: Shortcuts,
+    statistics: Statistics,
+    seed: int,
+) -> None:
+    """Find the cues that go with a scorer's mistakes on labelled steps: a part of `shortcuts`.
+
+    `seed` is the study's, by which problems are split.
+    """
+    from steplens.diagnosis.observations import Observation, labelled, thinned
+    from steplens.diagnosis.shortcuts import Shortcut, shortcuts_of
+
+    steps = read_table(scores)
+    steps = steps.filter("parsed") if "parsed" in steps else steps
+    logits = steps.select("solution", "step", "logit").drop_nulls()
+    by_solution = logits.rows_by_key("solution")
+    halves: dict[bool, list[Observation]] = {False: [], True: []}
+    for number, solution in enumerate(read_solutions([corpus])):
+        tested = split_of(solution.problem_id, splits, seed) == "test"
+        halves[tested] += labelled(solution, by_solution.get(number, []))
+    choosing, testing = (thinned(half, settings.steps, seed) for half in halves.values())
+    job.write_table(table_of(Shortcut, shortcuts_of(choosing, testing, settings, statistics, seed)))

@@ -31,15 +31,7 @@ def _ablate_features_cost(plan: Estimator, job: PlannedJob) -> Cost:
     return plan.reading(plan.text(job).head(settings.traces, length), plan.shape(job, "prm"), times)
 
 
-ABLATE_FEATURES = Stage(
-    id="diagnosis.features",
-    version=1,
-    function="ablate_features",
-    gpu=True,
-    cost=_ablate_features_cost,
-)
-
-
+@Stage(id="diagnosis.features", version=1, gpu=True, cost=_ablate_features_cost)
 def ablate_features(
     job: Job,
     *,
@@ -94,9 +86,7 @@ def ablate_features(
     ranked = rank_features(shifts("selection", ranking, sorted(controls)))
     controls = {feature: controls[feature] for feature in list(ranked)[: settings.measured]}
     every = sorted(set(controls).union(*controls.values()))
-    test = shifts(
-        "test", [tested_solution for group in tested.values() for tested_solution in group], every
-    )
+    test = shifts("test", [solution for group in tested.values() for solution in group], every)
     by_feature = find_triggers(model, ablation_of(autoencoder, layer, list(controls)), ranking)
     triggers = dict(zip(controls, by_feature, strict=True))
     effects = effect_table(ranked, test, controls, triggers, described, statistics, seed)
@@ -124,15 +114,7 @@ def _trace_cues_cost(plan: Estimator, job: PlannedJob) -> Cost:
     return plan.reading(text, plan.shape(job, "prm").up_to(int(job.arguments["layer"])))
 
 
-TRACE_CUES = Stage(
-    id="diagnosis.shortcut_features",
-    version=1,
-    function="trace_cues",
-    gpu=True,
-    cost=_trace_cues_cost,
-)
-
-
+@Stage(id="diagnosis.shortcut_features", version=1, gpu=True, cost=_trace_cues_cost)
 def trace_cues(
     job: Job,
     *,

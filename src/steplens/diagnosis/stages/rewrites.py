@@ -38,15 +38,7 @@ def _cost(plan: Estimator, job: PlannedJob) -> Cost:
     return plan.reading(plan.text(job).head(settings.steps, length), plan.shape(job, "prm"), 2)
 
 
-SCORE_REWRITES = Stage(
-    id="diagnosis.rewrites",
-    version=1,
-    function="score_rewrites",
-    gpu=True,
-    cost=_cost,
-)
-
-
+@Stage(id="diagnosis.rewrites", version=1, gpu=True, cost=_cost)
 def score_rewrites(
     job: Job, *, prm: ScorerSpec, sets: list[TraceSet], settings: Rewriting, seed: int
 ) -> None:
@@ -71,15 +63,7 @@ def _steps_and_habits(
     return read(test=True, first_steps=settings.first_steps), habits
 
 
-SCORE_CONTROLS = Stage(
-    id="diagnosis.controls",
-    version=1,
-    function="score_controls",
-    gpu=True,
-    cost=_cost,
-)
-
-
+@Stage(id="diagnosis.controls", version=1, gpu=True, cost=_cost)
 def score_controls(
     job: Job,
     *,

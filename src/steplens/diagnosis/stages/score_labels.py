@@ -37,9 +37,7 @@ def _cost(plan: Estimator, job: PlannedJob) -> Cost:
     return plan.reading(text, plan.shape(job, "prm"))
 
 
-STAGE = Stage(id="diagnosis.score_labels", version=1, gpu=True, cost=_cost)
-
-
+@Stage(id="diagnosis.score_labels", version=1, gpu=True, cost=_cost)
 def run(
     job: Job,
     *,
@@ -67,16 +65,9 @@ def run(
     def score(chunk: Sequence[tuple[int, Solution]]) -> pl.DataFrame:
         scores = model.score([_judged_part(solution) for _, solution in chunk])
         rows = [
-            _Row(
-                solution.problem_id,
-                number,
-                index,
-                (solution.labels or [])[index],
-                step.logit,
-                step.parsed,
-            )
-            for (number, solution), steps in zip(chunk, scores, strict=True)
-            for index, step in enumerate(steps)
+            _Row(each.problem_id, number, at, (each.labels or [])[at], step.logit, step.parsed)
+            for (number, each), steps in zip(chunk, scores, strict=True)
+            for at, step in enumerate(steps)
         ]
         return table_of(_Row, rows)
 

@@ -27,15 +27,7 @@ def _search_policy_cost(plan: Estimator, job: PlannedJob, readings: float = 1.5)
     return plan.reading(text, plan.shape(job, "prm"), readings)
 
 
-SEARCH_POLICY = Stage(
-    id="diagnosis.shortcuts",
-    version=1,
-    function="search_policy",
-    gpu=True,
-    cost=_search_policy_cost,
-)
-
-
+@Stage(id="diagnosis.shortcuts", version=1, gpu=True, cost=_search_policy_cost)
 def search_policy(
     job: Job,
     *,
@@ -63,11 +55,7 @@ def _retest_cost(plan: Estimator, job: PlannedJob) -> Cost:
     return _search_policy_cost(plan, job, readings=0.5)
 
 
-RETEST_CUE = Stage(
-    id="diagnosis.retest_cue", version=1, function="retest_cue", gpu=True, cost=_retest_cost
-)
-
-
+@Stage(id="diagnosis.retest_cue", version=1, gpu=True, cost=_retest_cost)
 def retest_cue(
     job: Job,
     *,
@@ -96,14 +84,9 @@ def _resumable(
     job: Job, scorer: Scorer, items: Sequence[Alternatives]
 ) -> list[dict[int, list[float]]]:
     def compute(chunk: Sequence[Alternatives]) -> pl.DataFrame:
-        rows = [
-            pair
-            for by_step in score_alternatives(scorer, chunk)
-            for pair in sorted(by_step.items())
-        ]
-        return pl.DataFrame(
-            {"logits": [values for _, values in rows]}, {"logits": pl.List(pl.Float64)}
-        )
+        scored = score_alternatives(scorer, chunk)
+        logits = [by_step[step] for by_step in scored for step in sorted(by_step)]
+        return pl.DataFrame({"logits": logits}, {"logits": pl.List(pl.Float64)})
 
     chunks = chunked(job.progress(items, len(items), "traces"), traces_at_once(job.runtime))
     parts = job.resumable_tables(chunks, lambda item: (vars(item.solution), item.texts), compute)

@@ -33,9 +33,7 @@ class _Row(NamedTuple):
     overflow_steps: Int32
 
 
-STAGE = Stage(id="data.grade", version=3)
-
-
+@Stage(id="data.grade", version=3)
 def run(job: Job, *, traces: list[Path], problems: Path, grading: Grading) -> None:
     by_id = {problem.id: problem for problem in read_problems(problems)}
     rows = []

@@ -6,15 +6,17 @@ It reads the files again, so that traces which an earlier release imported get t
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import polars as pl
+
 from steplens.config.data import Dataset, Source
 from steplens.config.models import Style
 from steplens.core.rows import table_of
+from steplens.importing.labels import load_solutions
 from steplens.importing.problems import read_dataset
+from steplens.importing.report import ImportReport
 from steplens.importing.samples import read_samples
 from steplens.runner.job import Job
 from steplens.runner.stage import Stage
-
-STAGE = Stage(id="data.caveats", version=2)
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class _Row(NamedTuple):
     shift: float = 0
 
 
+@Stage(id="data.caveats", version=2)
 def run(
     job: Job,
     *,
@@ -49,3 +52,12 @@ def run(
         report = read_samples(each.source, each.style, job.data_dir).report_on(read, grades=grades)
         rows += [_Row(policy, text, report.shifts.get(text, 0)) for text in report.all_caveats()]
     job.write_table(table_of(_Row, rows))
+
+
+@Stage(id="data.corpus_caveats", version=1)
+def corpus_caveats(job: Job, *, source: Source) -> None:
+    """List what reading a corpus of labelled steps dropped or doubted."""
+    report = ImportReport()
+    for _ in load_solutions(source, job.data_dir, report):
+        pass
+    job.write_table(pl.DataFrame({"caveat": report.all_caveats()}, {"caveat": pl.String}))

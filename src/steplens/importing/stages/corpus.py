@@ -23,9 +23,7 @@ from steplens.testbed.corpus import synthetic_solutions, synthetic_traces
 _Record = TypeVar("_Record", Trace, Solution)
 
 
-STAGE = Stage(id="data.corpus", version=2, recheck=True)
-
-
+@Stage(id="data.corpus", version=2, recheck=True)
 def run(
     job: Job,
     *,

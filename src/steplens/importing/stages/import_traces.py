@@ -23,9 +23,7 @@ def _cost(plan: Estimator, job: PlannedJob) -> Cost:
     return Cost(disk=tokens * TOKEN_BYTES, traces=traces, trace_tokens=tokens)
 
 
-STAGE = Stage(id="data.import_traces", version=3, recheck=True, cost=_cost)
-
-
+@Stage(id="data.import_traces", version=3, recheck=True, cost=_cost)
 def run(job: Job, *, source: Source, style: Style, problems: Path, rollouts: bool = False) -> None:
     report = ImportReport()
     samples = read_samples(source, style, job.data_dir)

@@ -10,9 +10,8 @@ from steplens.runner.job import Job
 from steplens.runner.stage import Stage
 from steplens.testbed.task import evaluation_problems
 
-STAGE = Stage(id="data.problems", version=3, recheck=True)
 
-
+@Stage(id="data.problems", version=3, recheck=True)
 def run(
     job: Job,
     *,

@@ -12,9 +12,8 @@ from steplens.importing.samples import read_samples
 from steplens.runner.job import Job
 from steplens.runner.stage import Stage
 
-STAGE = Stage(id="data.token_counts", version=1)
 
-
+@Stage(id="data.token_counts", version=1)
 def run(job: Job, *, source: Source, style: Style, problems: Path) -> None:
     samples, rows = read_samples(source, style, job.data_dir), []
     if samples.table.column("tokens"):

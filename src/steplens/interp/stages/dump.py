@@ -26,9 +26,7 @@ def _cost(plan: Estimator, job: PlannedJob) -> Cost:
     return reading + Cost(disk=disk)
 
 
-STAGE = Stage(id="probes.dump", version=1, gpu=True, cost=_cost)
-
-
+@Stage(id="probes.dump", version=1, gpu=True, cost=_cost)
 def run(job: Job, *, prm: PrmSpec, traces: dict[str, list[Path]], steps: int, seed: int) -> None:
     """`traces` are by dataset."""
     from steplens.interp.probe_steps import SampledSteps, read_steps, sample_steps

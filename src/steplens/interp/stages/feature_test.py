@@ -26,9 +26,7 @@ _SHOWN_IF_NONE_VALIDATED = 20
 _FIRST = ("feature", "score", "p", "q", "cohens_d", "validated", "category", "top_tokens")
 
 
-STAGE = Stage(id="sae.feature_test", version=1)
-
-
+@Stage(id="sae.feature_test", version=1)
 def run(
     job: Job,
     *,
@@ -60,13 +58,9 @@ def run(
 
     validated = features.filter("validated")
     shown = validated if len(validated) else features.head(_SHOWN_IF_NONE_VALIDATED)
-    contexts = contexts_of(profile.join(shown, on="feature", how="semi")).select(
-        "feature",
-        "rank",
-        "activation",
-        "policy",
-        pl.exclude("feature", "rank", "activation", "policy"),
-    )
+    first = "feature", "rank", "activation", "policy"
+    contexts = contexts_of(profile.join(shown, on="feature", how="semi"))
+    contexts = contexts.select(*first, pl.exclude(first))
     shown = shown.select("feature", "validated")
     job.write_table(shown.join(contexts, on="feature", maintain_order="left_right"), 1)
 

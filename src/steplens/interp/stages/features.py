@@ -58,9 +58,7 @@ def _cost(plan: Estimator, job: PlannedJob) -> Cost:
     return plan.reading(text, prm.up_to(job.arguments["layer"])) + Cost(disk=disk)
 
 
-STAGE = Stage(id="sae.features", version=1, gpu=True, cost=_cost)
-
-
+@Stage(id="sae.features", version=1, gpu=True, cost=_cost)
 def run(
     job: Job,
     *,

@@ -15,9 +15,8 @@ from steplens.interp.probes import Probe, fit_probe
 from steplens.runner.job import Job
 from steplens.runner.stage import Stage
 
-STAGE = Stage(id="probes.probe", version=1)
 
-
+@Stage(id="probes.probe", version=1)
 def run(
     job: Job,
     *,

@@ -51,17 +51,9 @@ def _loading_cost(plan: Estimator, job: PlannedJob) -> Cost:
     return plan.passes(SaeFit(**job.arguments["settings"]).held_out_tokens, prm.parameters)
 
 
-TRAIN_SAES = Stage(
-    id="sae.train",
-    version=1,
-    function="train_saes",
-    gpu=True,
-    memory_mb=_MEMORY_MB,
-    minutes=48 * 60,
-    cost=_training_cost,
+@Stage(
+    id="sae.train", version=1, gpu=True, memory_mb=_MEMORY_MB, minutes=48 * 60, cost=_training_cost
 )
-
-
 def train_saes(job: Job, *, prm: PrmSpec, traces: list[Path], settings: SaeFit, seed: int) -> None:
     """Train the SAEs of some layers of a PRM: for each a folder, and its row of the table `sae`.
 
@@ -94,15 +86,10 @@ def train_saes(job: Job, *, prm: PrmSpec, traces: list[Path], settings: SaeFit, 
         for layer, (sae, quality) in training.finish(held_out).items():
             folder, name = job.output / str(layer), prm.checkpoint.name
             save_sae(folder, sae, job.provenance, model=name, layer=layer, context=settings.context)
-            write_table(
-                job.output / f"{layer}.parquet", table_of(Quality, [quality]), job.provenance
-            )
+            _write_quality(job, layer, quality)
         for layer, reason in training.untrained.items():
             save_untrained(job.output / str(layer), reason, job.provenance)
-            quality = Quality(latents=settings.latents, k=settings.k, note=reason)
-            write_table(
-                job.output / f"{layer}.parquet", table_of(Quality, [quality]), job.provenance
-            )
+            _write_quality(job, layer, Quality(latents=settings.latents, k=settings.k, note=reason))
         return layers
 
     backbone = model.backbone
@@ -125,15 +112,17 @@ def _train(job: Job, training: "Training", checkpoints: Mapping[int, Path], step
             saved = time.monotonic()
 
 
+def _write_quality(job: Job, layer: int, quality: Quality) -> None:
+    write_table(job.output / f"{layer}.parquet", table_of(Quality, [quality]), job.provenance)
+
+
 def _save(training: "Training", checkpoints: Mapping[int, Path]) -> None:
     for layer in training.started:
         training.save(layer, partial_name(checkpoints[layer]))
         publish(partial_name(checkpoints[layer]), checkpoints[layer])
 
 
-ADOPT_SAE = Stage(id="sae.load", version=1, function="adopt_sae", gpu=True, cost=_loading_cost)
-
-
+@Stage(id="sae.load", version=1, gpu=True, cost=_loading_cost)
 def adopt_sae(
     job: Job,
     *,
@@ -164,4 +153,4 @@ def adopt_sae(
     quality = evaluate({layer: sae}, stream, held_out, settings)[layer].quality(True, note)
     name, copy = prm.checkpoint.name, job.output / str(layer)
     save_sae(copy, sae, job.provenance, model=name, layer=layer, context=settings.context)
-    write_table(job.output / f"{layer}.parquet", table_of(Quality, [quality]), job.provenance)
+    _write_quality(job, layer, quality)

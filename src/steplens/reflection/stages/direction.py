@@ -16,9 +16,8 @@ from steplens.reflection.direction import Directions, fit_checkpoints, fit_contr
 from steplens.runner.job import Job
 from steplens.runner.stage import Stage
 
-FIT_REFLECTION = Stage(id="reflection.direction", version=1, function="fit_reflection")
 
-
+@Stage(id="reflection.direction", version=1)
 def fit_reflection(job: Job, *, dump: Path) -> None:
     """Fit the reflection direction of every layer on the training problems.
 
@@ -29,11 +28,7 @@ def fit_reflection(job: Job, *, dump: Path) -> None:
     directions.save(job.output, job.provenance)
 
 
-CONTRAST_DIRECTION = Stage(
-    id="reflection.contrast_direction", version=1, function="contrast_direction"
-)
-
-
+@Stage(id="reflection.contrast_direction", version=1)
 def contrast_direction(
     job: Job, *, reader: PolicySpec, states: Path | None = None, vector: Source | None = None
 ) -> None:

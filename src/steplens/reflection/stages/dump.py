@@ -57,15 +57,7 @@ def _dump_boundaries_cost(plan: Estimator, job: PlannedJob) -> Cost:
     return plan.reading(text, reader) + Cost(disk=disk)
 
 
-DUMP_BOUNDARIES = Stage(
-    id="reflection.dump_boundaries",
-    version=1,
-    function="dump_boundaries",
-    gpu=True,
-    cost=_dump_boundaries_cost,
-)
-
-
+@Stage(id="reflection.dump_boundaries", version=1, gpu=True, cost=_dump_boundaries_cost)
 def dump_boundaries(
     job: Job,
     *,
@@ -142,15 +134,7 @@ def _read_contrast_cost(plan: Estimator, job: PlannedJob) -> Cost:
     return plan.reading(text, reader) + Cost(disk=disk)
 
 
-READ_CONTRAST = Stage(
-    id="reflection.read_contrast",
-    version=1,
-    function="read_contrast",
-    gpu=True,
-    cost=_read_contrast_cost,
-)
-
-
+@Stage(id="reflection.read_contrast", version=1, gpu=True, cost=_read_contrast_cost)
 def read_contrast(
     job: Job,
     *,
@@ -189,10 +173,7 @@ def _steps(steps: Steps, max_tokens: int | None, seed: int) -> Iterator[Marked]:
         }
     else:
         chosen = select_traces(steps.segments, steps.max_traces, max_tokens)
-        wanted = {
-            (segmented.problem_id, segmented.sample): (segmented.split, segmented.segments)
-            for segmented in chosen
-        }
+        wanted = {(each.problem_id, each.sample): (each.split, each.segments) for each in chosen}
     for trace in read_traces(steps.traces):
         if entry := wanted.get((trace.problem_id, trace.sample)):
             yield marked_steps(trace, *entry, steps.cues, seed)

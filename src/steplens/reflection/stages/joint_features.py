@@ -24,9 +24,7 @@ def _cost(plan: Estimator, job: PlannedJob) -> Cost:
     return plan.reading(plan.text(job, job.arguments.get("limit")), plan.shape(job, "prm"))
 
 
-STAGE = Stage(id="steering.joint_features", version=1, gpu=True, cost=_cost)
-
-
+@Stage(id="steering.joint_features", version=1, gpu=True, cost=_cost)
 def run(
     job: Job,
     *,

@@ -13,9 +13,8 @@ from steplens.reflection.segments import count_cued, reflection_starts
 from steplens.runner.job import Job
 from steplens.runner.stage import Stage
 
-STAGE = Stage(id="steering.layer", version=1)
 
-
+@Stage(id="steering.layer", version=1)
 def run(
     job: Job,
     *,

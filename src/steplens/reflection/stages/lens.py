@@ -41,9 +41,7 @@ def _cost(plan: Estimator, job: PlannedJob) -> Cost:
     return plan.reading(text, plan.shape(job, "reader"))
 
 
-STAGE = Stage(id="reflection.lens", version=1, gpu=True, cost=_cost)
-
-
+@Stage(id="reflection.lens", version=1, gpu=True, cost=_cost)
 def run(
     job: Job,
     *,

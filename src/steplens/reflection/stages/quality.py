@@ -23,11 +23,8 @@ from steplens.reflection.quality import (
 from steplens.runner.job import Job
 from steplens.runner.stage import Stage
 
-DIRECTION_QUALITY = Stage(
-    id="reflection.direction_quality", version=2, function="direction_quality"
-)
 
-
+@Stage(id="reflection.direction_quality", version=2)
 def direction_quality(
     job: Job, *, dump: Path, coverage: Path, direction: Path, statistics: Statistics, seed: int
 ) -> None:
@@ -43,11 +40,7 @@ def direction_quality(
     job.write_table(point_table(aurocs, states_of, checkpoint, directions, seed), 1)
 
 
-DIRECTION_TRANSFER = Stage(
-    id="reflection.direction_transfer", version=2, function="direction_transfer"
-)
-
-
+@Stage(id="reflection.direction_transfer", version=2)
 def direction_transfer(
     job: Job,
     *,
@@ -65,9 +58,7 @@ def direction_transfer(
     job.write_table(table_of(Transfer, results).sort("dataset", "other_dataset", "layer"))
 
 
-CONTRAST_QUALITY = Stage(id="reflection.contrast_quality", version=2, function="contrast_quality")
-
-
+@Stage(id="reflection.contrast_quality", version=2)
 def contrast_quality(
     job: Job,
     *,
@@ -77,10 +68,6 @@ def contrast_quality(
     statistics: Statistics,
 ) -> None:
     """Set a direction against its controls on held-out problems: one row per control."""
-    rows, states_of, fitted = (
-        read_rows(states),
-        partial(read_layer, states),
-        Directions.load(direction),
-    )
-    judged = judge_contrast(rows, states_of, fitted, negative, statistics)
+    rows, fitted = read_rows(states), Directions.load(direction)
+    judged = judge_contrast(rows, partial(read_layer, states), fitted, negative, statistics)
     job.write_table(table_of(ControlRow, judged))

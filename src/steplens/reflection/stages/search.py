@@ -1,7 +1,5 @@
 """The stage that searches while the policy is steered. Only it depends on the search's code."""
 
-from typing import TYPE_CHECKING
-
 from steplens.config.guidance import StepLimits
 from steplens.config.models import PolicySpec, Sampling, ScorerSpec
 from steplens.core.storage import write_traces
@@ -12,21 +10,8 @@ from steplens.runner.sampling import Selection, sampling_cost
 from steplens.runner.stage import Stage
 from steplens.selection.stages.search import write_searched
 
-if TYPE_CHECKING:
-    pass
 
-
-SEARCH_STEERED = Stage(
-    id="steering.search",
-    version=1,
-    function="search_steered",
-    gpu=True,
-    engine=True,
-    minutes=12 * 60,
-    cost=sampling_cost,
-)
-
-
+@Stage(id="steering.search", version=1, gpu=True, engine=True, minutes=12 * 60, cost=sampling_cost)
 def search_steered(
     job: Job,
     *,

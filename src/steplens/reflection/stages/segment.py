@@ -28,9 +28,7 @@ class _Row(NamedTuple):
     tokens: Int32 | None
 
 
-STAGE = Stage(id="reflection.segment", version=1, minutes=4 * 60)
-
-
+@Stage(id="reflection.segment", version=1, minutes=4 * 60)
 def run(
     job: Job,
     *,

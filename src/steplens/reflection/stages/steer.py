@@ -59,11 +59,7 @@ def steering_vector(spec: SteeringSpec, policy: PolicySpec, seed: int) -> "Steer
     return SteeringVector(layer, -spec.beta * vector, spec.positions)
 
 
-STEER = Stage(
-    id="steering.steer", version=1, function="steer", gpu=True, engine=True, cost=sampling_cost
-)
-
-
+@Stage(id="steering.steer", version=1, gpu=True, engine=True, cost=sampling_cost)
 def steer(
     job: Job,
     *,
@@ -107,8 +103,5 @@ def steer(
     if vector:
         job.provenance["layer"] = vector.layer
     with sampler.engine.steered(vector) if vector else nullcontext():
-        write_traces(
-            job.output,
-            cached_traces(job, sample_requests, compute, steering=vector),
-            job.provenance,
-        )
+        traces = cached_traces(job, sample_requests, compute, steering=vector)
+        write_traces(job.output, traces, job.provenance)

@@ -35,9 +35,7 @@ class Arm:
         return Run(self.method, self.beta, self.setting, table, batching, stamps[0].get("note"))
 
 
-SUMMARISE_SWEEP = Stage(id="steering.summary", version=3, function="summarise_sweep")
-
-
+@Stage(id="steering.summary", version=3)
 def summarise_sweep(
     job: Job,
     *,
@@ -70,9 +68,7 @@ def summarise_sweep(
     job.write_table(recommend(runs, margin, statistics, seed).with_columns(layer=layer), 1)
 
 
-ADVISE = Stage(id="steering.advice", version=2, function="advise")
-
-
+@Stage(id="steering.advice", version=2)
 def advise(
     job: Job,
     *,
@@ -106,9 +102,7 @@ class JointArm:
     guided_traces: list[Path]
 
 
-SUMMARISE_JOINT = Stage(id="steering.joint_summary", version=2, function="summarise_joint")
-
-
+@Stage(id="steering.joint_summary", version=2)
 def summarise_joint(
     job: Job,
     *,

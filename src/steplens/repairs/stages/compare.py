@@ -15,17 +15,14 @@ from steplens.runner.job import Job
 from steplens.runner.stage import Stage
 from steplens.selection.samples import best_traces
 
-PICK_SAMPLES = Stage(id="repairs.pick", version=2, function="pick_samples")
 
-
+@Stage(id="repairs.pick", version=2)
 def pick_samples(job: Job, *, grades: Path, scores: Path, aggregate: Aggregate) -> None:
     """The grades of the samples that a PRM picks. They stand in for those of a search."""
     job.write_table(best_traces(read_table(grades), read_table(scores), aggregate))
 
 
-COMPARE_REPAIRS = Stage(id="repairs.compare", version=3, function="compare_repairs")
-
-
+@Stage(id="repairs.compare", version=3)
 def compare_repairs(
     job: Job,
     *,
@@ -45,9 +42,7 @@ def compare_repairs(
     job.write_table(repair_table(read_table(grades), guided, notes, statistics))
 
 
-CHOOSE_REPAIR = Stage(id="repairs.best", version=3, function="choose_repair")
-
-
+@Stage(id="repairs.best", version=3)
 def choose_repair(
     job: Job,
     *,

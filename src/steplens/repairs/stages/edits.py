@@ -1,4 +1,4 @@
-"""The repairs that edit each step before it is scored."""
+"""The repairs that need no training: removing features, and editing steps as they are scored."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,9 +16,35 @@ from steplens.models.scorers.repairs import Repair, start_repair, write_repair
 from steplens.runner.job import Job
 from steplens.runner.stage import Stage
 
-NORMALISE = Stage(id="repairs.normalise", version=1, function="normalise")
+
+@Stage(id="repairs.ablate", version=1)
+def ablate(
+    job: Job, *, base: Checkpoint, effects: dict[int, Path], saes: dict[int, Path], features: int
+) -> None:
+    """Make a PRM that lacks its most influential features. `effects` and `saes` are by layer."""
+    from steplens.interp.sae.model import ablation_of, load_sae
+    from steplens.models.scorers.repair_weights import save_ablation
+
+    table = pl.concat(read_table(path).with_columns(layer=at) for at, path in effects.items())
+    # `effect` was measured on test problems, on which the repair is about to be judged.
+    ranked = table.filter(pl.col("selection_effect") > 0).sort(
+        -pl.col("selection_effect"), "layer", "feature"
+    )
+    chosen = ranked.head(features).select("layer", "feature")
+    job.provenance["features"] = chosen.to_dicts()
+    repair = _start(job, base)
+    for layer in chosen["layer"].unique().sort():
+        numbers = chosen.filter(layer=layer)["feature"].to_list()
+        name = f"ablation-{len(repair.ablations)}.safetensors"
+        save_ablation(job.output / name, ablation_of(load_sae(saes[layer]), layer, numbers))
+        repair = replace(repair, ablations=(*repair.ablations, name))
+    if chosen.is_empty():
+        note = "No validated feature moves the reward, so there is nothing to ablate."
+        repair = replace(repair, note=note)
+    write_repair(job.output, repair, job.provenance)
 
 
+@Stage(id="repairs.normalise", version=1)
 def normalise(job: Job, *, base: Checkpoint | None = None) -> None:
     """Make a scorer that reads every step in plain typography.
 
@@ -28,9 +54,7 @@ def normalise(job: Job, *, base: Checkpoint | None = None) -> None:
     write_repair(job.output, replace(repair, normalise=True), job.provenance)
 
 
-NEUTRALISE = Stage(id="repairs.neutralise", version=1, function="neutralise")
-
-
+@Stage(id="repairs.neutralise", version=1)
 def neutralise(job: Job, *, shortcuts: list[Path], base: Checkpoint | None = None) -> None:
     """Make a scorer to which the cue that the audit found makes no difference.
 

@@ -33,11 +33,7 @@ def _finetune_cost(plan: Estimator, job: PlannedJob) -> Cost:
     return plan.training(job, job.arguments["tuning"])
 
 
-FINETUNE = Stage(
-    id="repairs.finetune", version=1, function="finetune", gpu=True, cost=_finetune_cost
-)
-
-
+@Stage(id="repairs.finetune", version=1, gpu=True, cost=_finetune_cost)
 def finetune(
     job: Job, *, prm: PrmSpec, labels: list[Path], problems: list[Path], tuning: Tuning, seed: int
 ) -> None:
@@ -90,11 +86,7 @@ def _tune(
     write_repair(job.output, replace(repair, tuned=(*repair.tuned, name)), job.provenance)
 
 
-TUNE_ON_PAIRS = Stage(
-    id="repairs.pairs", version=1, function="tune_on_pairs", gpu=True, cost=_finetune_cost
-)
-
-
+@Stage(id="repairs.pairs", version=1, gpu=True, cost=_finetune_cost)
 def tune_on_pairs(
     job: Job,
     *,

@@ -38,9 +38,7 @@ def _cost(plan: Estimator, job: PlannedJob) -> Cost:
     return plan.writing(job, Text(rollouts, rollouts * length, settings.max_tokens))
 
 
-STAGE = Stage(id="repairs.labels", version=1, gpu=True, engine=True, minutes=8 * 60, cost=_cost)
-
-
+@Stage(id="repairs.labels", version=1, gpu=True, engine=True, minutes=8 * 60, cost=_cost)
 def run(
     job: Job,
     *,

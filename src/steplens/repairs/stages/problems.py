@@ -6,8 +6,7 @@ from steplens.core.storage import read_problems, write_problems
 from steplens.runner.job import Job
 from steplens.runner.stage import Stage
 
-STAGE = Stage(id="repairs.problems", version=1)
 
-
+@Stage(id="repairs.problems", version=1)
 def run(job: Job, *, problems: Path, limit: int) -> None:
     write_problems(job.output, read_problems(problems)[:limit], job.provenance)

@@ -11,9 +11,8 @@ from steplens.report.style import render
 from steplens.runner.job import Job
 from steplens.runner.stage import Stage
 
-STAGE = Stage(id="report.figure", version=2)
 
-
+@Stage(id="report.figure", version=2)
 def run(job: Job, *, name: str, module_digest: str, tables: dict[str, Path]) -> None:
     """A figure is found by its name, so only `module_digest` shows edits of its module."""
     draw_figure(name, {table: read_table(path) for table, path in tables.items()}, *job.outputs)

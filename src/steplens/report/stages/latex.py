@@ -9,9 +9,8 @@ from steplens.report.tables import display
 from steplens.runner.job import Job
 from steplens.runner.stage import Stage
 
-STAGE = Stage(id="report.latex", version=1)
 
-
+@Stage(id="report.latex", version=1)
 def run(job: Job, *, tables: list[tuple[str, Path]]) -> None:
     for output, (name, path) in zip(job.outputs, tables, strict=True):
         shown = display(name, read_table(path), all_tables()[name].highest)

@@ -48,9 +48,7 @@ class FigureFile:
     png: Path
 
 
-STAGE = Stage(id="report.report", version=2)
-
-
+@Stage(id="report.report", version=2)
 def run(
     job: Job,
     *,

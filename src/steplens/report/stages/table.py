@@ -20,9 +20,7 @@ class Part:
     labels: dict[str, str | int | float]
 
 
-STAGE = Stage(id="report.table", version=1)
-
-
+@Stage(id="report.table", version=1)
 def run(job: Job, *, parts: list[Part], first_columns: list[str]) -> None:
     table = joined(parts, first_columns)
     job.write_table(table, 0)

@@ -10,15 +10,13 @@ import polars as pl
 from steplens.config.guidance import Aggregate, Statistics
 from steplens.core.rows import table_of
 from steplens.core.stats.seeds import derive_seed
-from steplens.core.storage import read_table, read_traces
+from steplens.core.storage import read_table, read_traces, with_lengths
 from steplens.rl.advantages import AdvantageRow, advantages
 from steplens.rl.hacking import HackingRow, StepRow, follow
 from steplens.rl.incentives import Cues, Incentive, find_incentives
 from steplens.runner.job import Job
 from steplens.runner.stage import Stage
 from steplens.selection.aggregates import rewards_as_given
-
-STAGE = Stage(id="rl.audit", version=1)
 
 _KEY = ["set", "problem_id", "sample"]
 # Cues are sought in whole groups, sampled up to this many responses or characters.
@@ -37,6 +35,7 @@ class ScoredSet:
     steps: Path | None = None
 
 
+@Stage(id="rl.audit", version=1)
 def run(
     job: Job,
     *,
@@ -82,12 +81,7 @@ def run(
 
 
 def _samples(scored: ScoredSet) -> pl.DataFrame:
-    lengths = pl.DataFrame(
-        [(trace.problem_id, trace.sample, len(trace.text)) for trace in read_traces(scored.traces)],
-        {"problem_id": pl.String, "sample": pl.Int32, "length": pl.Int64},
-        orient="row",
-    )
-    samples = lengths.join(read_table(scored.grades).select(*_KEY[1:], "correct"), _KEY[1:])
+    samples = with_lengths(read_table(scored.grades).select(*_KEY[1:], "correct"), scored.traces)
     if scored.steps is None:
         return samples.with_columns(step=pl.lit(0, pl.Int64))
     return samples.join(read_table(scored.steps), _KEY[1:])

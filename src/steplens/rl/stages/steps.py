@@ -14,9 +14,8 @@ from steplens.importing.samples import read_samples
 from steplens.runner.job import Job
 from steplens.runner.stage import Stage
 
-STAGE = Stage(id="rl.steps", version=1)
 
-
+@Stage(id="rl.steps", version=1)
 def run(job: Job, *, source: Source, style: Style, problems: Path, is_alone: bool) -> None:
     """A file that `is_alone` in its run needs no step."""
     samples = read_samples(source, style, job.data_dir)

@@ -12,8 +12,6 @@ from steplens.runner.job import Job
 from steplens.runner.stage import Stage
 from steplens.selection.accuracy import AccuracyRow, accuracy_table
 
-STAGE = Stage(id="selection.caps", version=1)
-
 
 @dataclass
 class CappedRow(AccuracyRow):
@@ -21,6 +19,7 @@ class CappedRow(AccuracyRow):
     """A trace with more tokens than this counts as cut off."""
 
 
+@Stage(id="selection.caps", version=1)
 def run(
     job: Job,
     *,

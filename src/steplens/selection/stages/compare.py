@@ -11,9 +11,8 @@ from steplens.runner.stage import Stage
 from steplens.selection.accuracy import accuracy_table, reward_summary, scaling_table
 from steplens.selection.verdicts import verdict_table, with_unparsed
 
-COMPARE_METHODS = Stage(id="guidance.compare", version=4, function="compare_methods")
 
-
+@Stage(id="guidance.compare", version=4)
 def compare_methods(
     job: Job,
     *,
@@ -39,9 +38,7 @@ def compare_methods(
     job.write_table(rewards, 2)
 
 
-MEASURE_SCALING = Stage(id="guidance.scaling", version=3, function="measure_scaling")
-
-
+@Stage(id="guidance.scaling", version=3)
 def measure_scaling(
     job: Job,
     *,

@@ -10,7 +10,7 @@ import polars as pl
 
 from steplens.config.guidance import Aggregate, Deployment, Statistics
 from steplens.core.rows import table_of
-from steplens.core.storage import read_provenance, read_table, read_traces
+from steplens.core.storage import read_provenance, read_table, with_lengths
 from steplens.errors import NotEstimable
 from steplens.runner.job import Job
 from steplens.runner.stage import Stage
@@ -18,7 +18,6 @@ from steplens.selection.deployment import DeploymentRow, Recipes, StrategyRow
 from steplens.selection.replay import CHARACTERS_PER_TOKEN
 from steplens.selection.samples import Samples, is_the_grade
 
-STAGE = Stage(id="selection.deploy", version=1)
 RECIPE_VERSION = 1
 _KEY = ["problem_id", "sample"]
 
@@ -31,6 +30,7 @@ class RecipeRow:
     """As JSON, what `steplens.load_recipe` needs besides that row."""
 
 
+@Stage(id="selection.deploy", version=1)
 def run(
     job: Job,
     *,
@@ -104,12 +104,7 @@ def run(
 
 def _with_cost(grades: pl.DataFrame, traces: list[Path]) -> tuple[pl.DataFrame, bool, list[str]]:
     """The grades with `length` and `cost`, whether all costs are estimated, and a note if some."""
-    lengths = pl.DataFrame(
-        [(trace.problem_id, trace.sample, len(trace.text)) for trace in read_traces(traces)],
-        {"problem_id": pl.String, "sample": pl.Int32, "length": pl.Int64},
-        orient="row",
-    )
-    grades, counts = grades.join(lengths, on=_KEY), pl.col("spent_tokens").cast(pl.Float64)
+    grades, counts = with_lengths(grades, traces), pl.col("spent_tokens").cast(pl.Float64)
     missing = grades["spent_tokens"].null_count()
     if 2 * missing > grades.height:
         return grades.with_columns(cost=(pl.col("length") / CHARACTERS_PER_TOKEN).ceil()), True, []

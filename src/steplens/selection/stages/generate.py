@@ -15,11 +15,8 @@ from steplens.runner.sampling import (
 )
 from steplens.runner.stage import Stage
 
-STAGE = Stage(
-    id="guidance.generate", version=1, gpu=True, engine=True, minutes=8 * 60, cost=sampling_cost
-)
 
-
+@Stage(id="guidance.generate", version=1, gpu=True, engine=True, minutes=8 * 60, cost=sampling_cost)
 def run(
     job: Job,
     *,

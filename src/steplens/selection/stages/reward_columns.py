@@ -14,9 +14,8 @@ from steplens.importing.traces import ResponseReader
 from steplens.runner.job import Job
 from steplens.runner.stage import Stage
 
-STAGE = Stage(id="selection.reward_columns", version=1)
 
-
+@Stage(id="selection.reward_columns", version=1)
 def run(
     job: Job, *, problems: Path, dataset: Source | None, traces: Source | None, style: Style
 ) -> None:

@@ -44,9 +44,7 @@ def _cost(plan: Estimator, job: PlannedJob) -> Cost:
     return plan.reading(plan.text(job), plan.shape(job, "prm"))
 
 
-STAGE = Stage(id="guidance.score", version=1, gpu=True, cost=_cost)
-
-
+@Stage(id="guidance.score", version=1, gpu=True, cost=_cost)
 def run(
     job: Job, *, prm: ScorerSpec | None, traces: list[Path], recorded: RecordedSpec | None = None
 ) -> None:

@@ -23,11 +23,7 @@ if TYPE_CHECKING:
     from steplens.models.engines.base import SteeringVector
 
 
-STAGE = Stage(
-    id="guidance.search", version=1, gpu=True, engine=True, minutes=12 * 60, cost=sampling_cost
-)
-
-
+@Stage(id="guidance.search", version=1, gpu=True, engine=True, minutes=12 * 60, cost=sampling_cost)
 def run(
     job: Job,
     *,

@@ -5,16 +5,15 @@ from pathlib import Path
 import polars as pl
 
 from steplens.config.guidance import Aggregate, Statistics
-from steplens.core.storage import read_provenance, read_table, read_traces
+from steplens.core.storage import read_provenance, read_table, with_lengths
 from steplens.runner.job import Job
 from steplens.runner.stage import Stage
 from steplens.selection.ranking import rank_on_samples
 from steplens.selection.samples import Samples
 from steplens.selection.selection import selection_table
 
-STAGE = Stage(id="guidance.select", version=3)
 
-
+@Stage(id="guidance.select", version=3)
 def run(
     job: Job,
     *,
@@ -25,12 +24,7 @@ def run(
     statistics: Statistics,
 ) -> None:
     """`scores` are by PRM."""
-    lengths = pl.DataFrame(
-        [(trace.problem_id, trace.sample, len(trace.text)) for trace in read_traces(traces)],
-        {"problem_id": pl.String, "sample": pl.Int32, "length": pl.Int64},
-        orient="row",
-    )
-    samples = Samples(read_table(grades).join(lengths, on=["problem_id", "sample"]))
+    samples = Samples(with_lengths(read_table(grades), traces))
     steps = {prm: read_table(path) for prm, path in scores.items()}
     tables = []
     for prm, path in scores.items():

@@ -26,16 +26,7 @@ def _training_cost(plan: Estimator, job: PlannedJob) -> Cost:
     return plan.training(job, job.arguments["training"])
 
 
-TRAIN_POLICY = Stage(
-    id="train.policy",
-    version=1,
-    function="train_policy",
-    gpu=True,
-    minutes=12 * 60,
-    cost=_training_cost,
-)
-
-
+@Stage(id="train.policy", version=1, gpu=True, minutes=12 * 60, cost=_training_cost)
 def train_policy(
     job: Job,
     *,
@@ -64,11 +55,7 @@ def train_policy(
     _train_and_save(job, model, tokenizer, examples, training, base, seed)
 
 
-TRAIN_PRM = Stage(
-    id="train.prm", version=1, function="train_prm", gpu=True, minutes=12 * 60, cost=_training_cost
-)
-
-
+@Stage(id="train.prm", version=1, gpu=True, minutes=12 * 60, cost=_training_cost)
 def train_prm(
     job: Job,
     *,
