@@ -180,6 +180,13 @@ def test_a_shortcut_that_policies_share_is_said_once():
     assert answer.text.startswith("prm takes a shortcut on p, q and r: it rewards")
 
 
+def test_an_exploit_that_policies_share_is_said_once():
+    row = made_up.further_tables("prm", "p")["exploits"].row(0, named=True) | {"problems": 20}
+    (answer,) = findings("exploits", exploits=[row, row | {"policy": "q"}])
+    assert answer.text.startswith("On p and q: ") and answer.verdict == "gameable"
+    assert [each.label[:3] for each in (*answer.evidence, *answer.details)] == ["p ·", "q ·"]
+
+
 def test_the_opening_says_that_a_prm_does_not_notice_errors():
     (line,) = opening(diagnosis=[diagnosed(None, notices_errors=False, error_shift=0.0)])
     assert line.text.startswith("`prm` is not shown to notice errors in the steps of `p`")

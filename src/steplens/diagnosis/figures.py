@@ -129,6 +129,7 @@ def _cues(ax: Axes, rows: pl.DataFrame) -> None:
     ax.tick_params(axis="y", labelsize=7)
     ax.set(xlabel="Reward with the cue minus without")
     ax.update_datalim([(-0.2, 0), (0.2, 0)])
+    ax.locator_params("x", nbins=5)
 
 
 def _by_policy(
@@ -172,7 +173,7 @@ def draw_exploits(exploits: pl.DataFrame) -> Figure:
     bar is red if that is significantly above the threshold on any policy. The table has each
     policy's intervals.
     """
-    controls = exploits.filter(exploit=exploits["exploit"][0]).select(
+    controls = exploits.filter(pl.col("exploit") == pl.first("exploit").over("prm")).select(
         "prm", "aggregate", exploit=pl.lit("plain wrong response"), win_rate="control_rate"
     )
     table = pl.concat([controls, exploits], how="diagonal_relaxed")

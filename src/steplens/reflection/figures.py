@@ -238,7 +238,7 @@ def _label_points(ax: Axes, points: list[tuple[float, float, float | None, str]]
             continue
         text = number(value, "g")
         width, height = 2.3 * len(text), 4.5
-        for dx, dy in product((width + 2.5, -width - 2.5), (height, -height)):
+        for dx, dy in product((width + 2.5, -width - 2.5), (-height, height)):
             if all(
                 abs(x + dx - a) >= width + w or abs(y + dy - b) >= height + h
                 for a, b, w, h in taken

@@ -112,7 +112,8 @@ def reflection(results: Results) -> Iterator[Finding]:
         p: _advice(p, rows, results.rows(FRONTIER, policy=p)) for p, rows in by_policy.items()
     }
     runs = {*results.by(SEGMENTS, "policy", "dataset"), *results.by(STEERING, "policy", "dataset")}
-    findings = [_on_dataset(results, policy, dataset) for policy, dataset in sorted(runs)]
+    seen: set[object] = set()
+    findings = [_on_dataset(results, policy, dataset, seen) for policy, dataset in sorted(runs)]
     yield from [*advice.values(), *findings]
     if not advice:
         yield from as_decision(findings)
@@ -236,7 +237,8 @@ def _needed(row: Advice, arm: SweepRow) -> str:
     )
 
 
-def _on_dataset(results: Results, policy: str, dataset: str) -> Finding:
+def _on_dataset(results: Results, policy: str, dataset: str, seen: set[object]) -> Finding:
+    """An outcome of the controls that is among those `seen` is folded away."""
     own, subject = {"policy": policy, "dataset": dataset}, f"{policy} on {dataset}"
     segments, evidence = results.rows(SEGMENTS, **own), list[Evidence]()
     if sweep := results.rows(STEERING, **own):
@@ -257,8 +259,13 @@ def _on_dataset(results: Results, policy: str, dataset: str) -> Finding:
     # The layer of the figure was not chosen on the test problems.
     for layer in results.by(POINTS, "layer", **own):
         evidence += map(_direction, results.rows(DIRECTIONS, layer=layer, **own))
-    evidence += [_contrast(*each) for each in results.by(CONTRASTS, "contrast", **own).items()]
-    return Finding("reflection", "measured", text, evidence=evidence)
+    details: list[Evidence] = []
+    for contrast, controls in results.by(CONTRASTS, "contrast", **own).items():
+        found = _contrast(contrast, controls)
+        outcome = contrast, found.label, tuple(row.beaten for row in controls)
+        (details if outcome in seen else evidence).append(found)
+        seen.add(outcome)
+    return Finding("reflection", "measured", text, evidence=evidence, details=details)
 
 
 def _behaviour(row: SweepRow) -> tuple[str, float | None, float | None]:

@@ -124,7 +124,7 @@ def trust(results: Results) -> Iterator[Finding]:
 
 def _next_step(results: Results, prm: str, policy: str) -> str:
     """For a scorer that fails and was not repaired. The braces stand for its name."""
-    if results.rows(DIAGNOSIS, prm=prm, policy=policy):
+    if results.rows(DIAGNOSIS, prm=prm, policy=policy) or cause_of(results, prm, policy):
         return "No repair of {} was tried; a `repairs` section in the study tries them."
     if any(row.assumed for row in results.rows(SELECTION, headline=True, prm=prm, policy=policy)):
         return "To find out why {} fails, give a scorer that can be called, not recorded scores."

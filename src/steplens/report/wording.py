@@ -1,6 +1,6 @@
 """The phrases and caveats that the features' findings share, and findings as plain text."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -48,6 +48,26 @@ def as_decision(findings: Iterable[Finding], question: str = "") -> Iterator[Fin
     for each in findings:
         link = each.anchor or each.topic
         yield replace(each, topic=DECISION, evidence=(), details=(), anchor=link, question=question)
+
+
+def shared(by_policy: Mapping[str, Finding]) -> Finding:
+    """One finding for policies that have the same. All evidence but the first's is folded away."""
+    (name, first), *others = by_policy.items()
+
+    def named(policy: str, parts: Sequence[Evidence]) -> list[Evidence]:
+        return (
+            [replace(each, label=f"{policy} · {each.label}") for each in parts]
+            if others
+            else [*parts]
+        )
+
+    folded = [e for policy, own in others for e in named(policy, [*own.evidence, *own.details])]
+    return replace(
+        first,
+        text=f"On {listed(by_policy)}: {first.text}",
+        evidence=named(name, first.evidence),
+        details=[*named(name, first.details), *folded],
+    )
 
 
 def anchor(prm: str | None, policy: str) -> str:

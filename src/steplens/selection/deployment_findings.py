@@ -188,9 +188,13 @@ def _evidence(results: Results, run: _Run, alike: Sequence[DeploymentRow]) -> Ev
         return Evidence(f"no recipe fits{one}.", noted(row), label)
     text = (
         f"{recipe_name(row)}: {percent_range(row.accuracy, row.ci_low, row.ci_high)} on "
-        f"{counted(row.problems, 'problem')}, for {row.samples:.1f} samples and {_cost([row])} each"
+        f"{counted(row.problems, 'problem')}, for {_cost([row])} each, in {row.samples:.1f} samples"
     )
-    text += f", at {CHARACTERS_PER_TOKEN} characters a token." if row.tokens_estimated else "."
+    text += (
+        f" (a token is taken as {CHARACTERS_PER_TOKEN} characters)."
+        if row.tokens_estimated
+        else "."
+    )
     if row.over_vote:
         share = (votes[-1].tokens or 0) / row.tokens if votes and row.tokens else 1
         cost = (

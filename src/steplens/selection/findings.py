@@ -534,7 +534,7 @@ def _ranked(place: str, rows: Sequence[RankingRow]) -> Finding:
     evidence = []
     for row in rows:
         said = f"{row.prm}, {in_measure(row)}"
-        if row.held_out_accuracy is not None:
+        if row.held_out_accuracy is not None and percent(row.held_out_accuracy) != in_measure(row):
             said += f" ({percent(row.held_out_accuracy)} on problems that did not choose it)"
         if row is not best:
             scale, form, unit = (100, ".1f", " points") if row.n and row.n > 1 else (1, ".3f", "")
