@@ -179,7 +179,9 @@ def _advice(policy: str, advice: Sequence[Advice], frontier: Sequence[SweepRow])
             "accuracy."
         )
         nearest = min(unsure, key=lambda row: row.problems_needed or 0)
-        evidence.append(Evidence(_needed(nearest), label="More problems"))
+        evidence.append(
+            Evidence(_needed(nearest, _stopped(nearest, frontier)), label="More problems")
+        )
     elif any(row.too_costly for row in advice):
         verdict = "not_found"
         text = (
@@ -207,7 +209,7 @@ def _method(row: Advice, frontier: Sequence[SweepRow]) -> Evidence:
         passed = next(each for each in own if (each.beta, each.setting) == (row.beta, row.setting))
         outcomes.append((passed, "within the margin."))
     if row.too_costly is not None:
-        stopped = next(each for each in own if (each.beta or each.setting) == row.stopped_at)
+        stopped = _stopped(row, frontier)
         outcome = (
             "significantly beyond the margin."
             if row.too_costly
@@ -221,19 +223,21 @@ def _method(row: Advice, frontier: Sequence[SweepRow]) -> Evidence:
     return Evidence(text, trace_caveats(outcomes[0][0], "the traces") + noted(row))
 
 
+def _stopped(row: Advice, frontier: Sequence[SweepRow]) -> SweepRow:
+    """The method's first setting that did not pass."""
+    own = (each for each in frontier if each.method == row.method and each.beta != 0)
+    return next(each for each in own if (each.beta or each.setting) == row.stopped_at)
+
+
 def _needed(row: Advice, arm: SweepRow) -> str:
-    if row.method in ("direction", *_IF_NOT_BEATEN):
-        name = arm_name(row.method, row.stopped_at)
-    else:
-        name = arm_name(row.method, None, row.stopped_at)
     samples = f", or these with {row.samples_needed} samples each," if row.samples_needed else ""
     price = ""
     if row.samples_needed and arm.tokens:
         written = row.samples_needed * arm.problems * arm.tokens
         price = f" Those samples take {tokens(written)} tokens for each setting."
     return (
-        f"If “{name}” is harmless, {row.problems_needed:,} test problems{samples} would show that "
-        f"at least four times in five.{price}"
+        f"If “{_name(arm)}” is harmless, {row.problems_needed:,} test problems{samples} would show "
+        f"that at least four times in five.{price}"
     )
 
 
