@@ -116,9 +116,6 @@ def test_reflection_under_slurm_with_a_broken_policy(tmp_path, shared_data):
     broken = shutil.copytree(tmp_path / "tags", tmp_path / "broken")
     os.truncate(broken / "model.safetensors", 10_000)
     replacements["policies"]["qwq-32b"] = {"model": str(broken)}
-    # A neuron's number belongs to its model.
-    named = load_study([ROOT / "studies/reflection.yaml"]).reflection.named_neurons
-    replacements["reflection"] = {"named_neurons": {policy: [[1, 2]] for policy in named}}
     replacements["runtime"] = {"engine": "transformers"}
     # Starting a job takes longer than running it, so more of them go together than is usual.
     profile = yaml.safe_load((ROOT / "profiles/slurm/profile.yaml").read_text())
