@@ -103,7 +103,8 @@ test-servers: .venv-servers/installed
 	PATH="$(CURDIR)/.venv-servers/llama/bin:$(CURDIR)/.venv-servers/ollama/bin:$$PATH" PYTHONPATH=.venv-servers/python \
 	    $(BIN)/pytest tests/servers/real_servers.py
 
-test-slurm: setup
+# The pilots come first, since these tests need the cluster to themselves.
+test-slurm: setup test-pilots
 	$(BIN)/pytest tests/runner/on_slurm.py
 
 # Pilots of the papers' studies on stand-ins: one through vLLM, and one under SLURM.
