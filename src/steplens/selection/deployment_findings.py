@@ -125,10 +125,8 @@ def _advice(
         grouped(advised, lambda run: _kind(advised[run])).items(), key=lambda k: -len(k[1])
     )
     if len(kinds) > _MOST_KINDS:
-        use = (
-            f"the recipe listed for each policy and dataset, most often {kinds[0][0]} "
-            f"({len(kinds[0][1])} of {len(goals)})"
-        )
+        kind, runs = kinds[0]
+        use = f"{kind}{place_of(runs, goals)}, and for the others the recipes listed below"
     elif len({recipe_name(row) for row in rows}) == 1:
         use = recipe_name(rows[0]) + place_of(advised, goals)
     else:
