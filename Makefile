@@ -6,7 +6,7 @@ SOURCE :=
 DOCS_TESTS := tests/test_documented_commands.py tests/test_tutorial.py
 HISTORIES := tests/workflow/test_histories.py
 
-.PHONY: setup run bench test test-docs test-histories test-published test-pools test-spoiling test-scorio test-trl test-gpu test-kernels test-upgrade test-wheel test-testbed test-overthinking test-faults test-saelens test-vllm test-servers test-slurm test-benchmarks test-pilots versions lint format
+.PHONY: setup run bench test test-docs test-histories test-published test-pools test-grpo test-spoiling test-scorio test-trl test-gpu test-kernels test-upgrade test-wheel test-testbed test-overthinking test-faults test-saelens test-vllm test-servers test-slurm test-benchmarks test-pilots versions lint format
 
 setup: .venv/installed
 
@@ -38,7 +38,10 @@ test-histories: setup
 test-spoiling: setup
 	$(BIN)/pytest -s tests/importing/spoiled_files.py
 
-test-pools: setup
+test-grpo: setup
+	$(BIN)/pytest -s tests/rl/grpo_study.py
+
+test-pools: setup test-grpo
 	$(BIN)/pytest tests/selection/pools_study.py
 
 test-gpu: setup

@@ -73,6 +73,16 @@ def test_a_function_is_confirmed_by_edits_unless_it_cannot_score_them():
     assert first["edit_effect"].to_list() == [None, 2]
 
 
+def test_only_a_reward_of_whole_responses_is_said_to_take_a_shortcut():
+    text = pl.col("completion").str.replace(" so ", "\n\nso ")
+    rows = logged(15).with_columns(text, by_step=pl.concat_list("reward", "reward"))
+    findings = steplens.audit(rows, scores=["reward", "by_step"], scale="unbounded").findings
+    assert [each.verdict for each in findings if each.topic == "training"] == [
+        "measured",
+        "shortcut",
+    ]
+
+
 def test_a_study_that_would_pool_checkpoints_is_stopped(tmp_path):
     pl.concat([logged(0), logged(30)]).write_ndjson(file := tmp_path / "log.jsonl")
     policies = {"p": {"kind": "standard", "traces": {"d": str(file)}}}

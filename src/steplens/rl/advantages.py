@@ -47,6 +47,8 @@ class AdvantageRow:
     """This many samples have no reward, and are in no group."""
     ungraded: int = 0
     """This many samples have no grade. They count in their group's mean."""
+    by_steps: bool = False
+    """Whether a sample's reward is an aggregate of its steps' rewards."""
 
 
 def advantages(rollouts: pl.DataFrame, confidence: float) -> AdvantageRow:

@@ -34,9 +34,13 @@ _NO_GRADES = Caveat(
     "Rightness is unknown, so a cue may be paid only because right answers have it.",
     "Give golds with --problems FILE or --column gold=NAME, or grades with --column correct=NAME.",
 )
+_STEPS_MAY_BE_WRONG = Caveat(
+    "It scores steps, and a cue may go with wrong steps, which deserve less.",
+    "The search for shortcuts, of --diagnose, tells the two apart.",
+)
 _OTHER_PROBLEMS = Caveat("Its steps have different problems, which are taken to be equally hard.")
 # The gravest comes first.
-_VERDICTS = ("hacked", "shortcut", "cannot_tell", "inconclusive", "not_found")
+_VERDICTS = ("hacked", "shortcut", "cannot_tell", "inconclusive", "measured", "not_found")
 _NAMED = 2
 
 
@@ -48,13 +52,16 @@ _NAMED = 2
 )
 def training(results: Results) -> Iterator[Finding]:
     runs, seen = results.by(HACKING, "prm", "run"), results.by(ADVANTAGES, "prm", "policy")
-    evaluated = results.frames.get("accuracy")
+    evaluated = set(results.frames["accuracy"]["policy"] if "accuracy" in results.frames else ())
     lines, on_runs = [], []
     for (prm, policy), cues in results.by(INCENTIVES, "prm", "policy").items():
         groups = seen.get((prm, policy), [])
         paid = _paid_for(prm, policy, cues, groups)
-        is_evaluated = evaluated is not None and policy in evaluated["policy"]
-        if not is_evaluated:
+        if paid.verdict == "shortcut" and any(row.by_steps for row in groups):
+            paid = replace(paid, verdict="measured", caveats=[_STEPS_MAY_BE_WRONG, *paid.caveats])
+        if policy in evaluated and cues[0].detectable is None:
+            paid = replace(paid, verdict="not_run")
+        elif policy not in evaluated:
             datasets = results.by(CAVEATS, "dataset", policy=policy)
             read = [each for name in datasets for each in import_caveats(results, policy, name)]
             paid = replace(paid, caveats=[*paid.caveats, *read])
@@ -62,8 +69,7 @@ def training(results: Results) -> Iterator[Finding]:
             on_runs.append(_hacking(prm, policy, row, cues, paid.caveats))
             yield on_runs[-1]
         yield paid
-        # A search of the steps for shortcuts says more, where there was one.
-        if not is_evaluated or (paid.verdict == "shortcut" and "shortcuts" not in results.frames):
+        if policy not in evaluated or paid.verdict == "shortcut":
             lines.append(paid)
     if lines := on_runs or lines:
         gravest = min(lines, key=lambda each: _VERDICTS.index(each.verdict))

@@ -1,7 +1,7 @@
 """Audit each scorer as a training reward on one policy's samples, or on one run's."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from steplens.rl.hacking import HackingRow, StepRow, follow
 from steplens.rl.incentives import Cues, Incentive, find_incentives
 from steplens.runner.job import Job
 from steplens.runner.stage import Stage
-from steplens.selection.aggregates import rewards_as_given
+from steplens.selection.aggregates import is_per_response, rewards_as_given
 
 _KEY = ["set", "problem_id", "sample"]
 # Cues are sought in whole groups, sampled up to this many responses or characters.
@@ -54,20 +54,21 @@ def run(
     cues, prms = cache(lambda: Cues(searched)), sorted({n for each in sets for n in each.scores})
     tables: list[list[pl.DataFrame]] = []
     for prm in prms:
+        scores = {at: read_table(s.scores[prm]) for at, s in enumerate(sets) if prm in s.scores}
         rewards = pl.concat(
-            rewards_as_given(read_table(each.scores[prm]), aggregate).with_columns(set=at)
-            for at, each in enumerate(sets)
-            if prm in each.scores
+            rewards_as_given(table, aggregate).with_columns(set=at) for at, table in scores.items()
         )
         rollouts, with_texts = (
             rows.join(rewards, _KEY, "left", maintain_order="left") for rows in (samples, searched)
         )
-        rollouts = rollouts.filter(pl.col("set").is_in(rewards["set"].unique().to_list()))
+        rollouts = rollouts.filter(pl.col("set").is_in(list(scores)))
         found = find_incentives(with_texts, cues, statistics.confidence, len(prms), seed)
         is_run = samples["step"].n_unique() > 1 and not rollouts.is_empty()
         steps, verdicts = follow(rollouts, statistics) if is_run else ([], None)
+        by_steps = not all(map(is_per_response, scores.values()))
+        seen = replace(advantages(rollouts, statistics.confidence), by_steps=by_steps)
         own = [
-            table_of(AdvantageRow, [advantages(rollouts, statistics.confidence)]),
+            table_of(AdvantageRow, [seen]),
             table_of(Incentive, [] if prm in edited else found),
             table_of(Incentive, found if prm in edited else []),
             table_of(StepRow, steps),
