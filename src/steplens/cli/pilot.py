@@ -204,7 +204,7 @@ def _of_size(study: Study) -> Iterator[str]:
     assumed, counts = Assumptions(), problem_counts(study)
     spread = NormalDist().inv_cdf((1 + study.statistics.confidence) / 2)
     needed = math.ceil(assumed.changed_answers * (spread / _LARGE_GAIN) ** 2)
-    limits = [study.generation.problems, study.search and study.search.problems]
+    limits = [study.generation.problems, study.search.problems if study.search else None]
     judged = {d: p for p in study.policies for d in study.datasets_of(p) if study.prms}
     for name, policy in judged.items():
         dataset = study.datasets[name]
