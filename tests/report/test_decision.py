@@ -188,6 +188,7 @@ def test_a_sample_is_shown_at_the_step_that_decided_its_score():
     side = deciding_step(scored, "min", None)
     assert side.label == "Step 2, the lowest of the sample with the right answer"
     assert (side.pieces[0], side.reward) == ("0*2 = 3", 0.12)
+    assert deciding_step(scored | {"logit": [1, 1, 1]}, "min", None).pieces[0] == "0*2 = 3"
     assert deciding_step(scored, "last", None).pieces[0] == "So 4."
     side = deciding_step(lucky | {"logit": [0], "reward": [0.5]}, "min", None)
     assert (side.label[:7], side.pieces[0], side.reward) == ("The end", "So 4.", 0.5)

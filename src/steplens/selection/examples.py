@@ -127,7 +127,12 @@ def deciding_step(trace: Json, aggregate: Aggregate, cue: Cue | None) -> Side:
     sample = f"the sample with the {'right' if trace['correct'] else 'wrong'} answer"
     if len(logits) != len(steps):
         return _side(f"The end of {sample}", steps, trace["reward"][-1], cue)
-    at = len(steps) - 1 if aggregate == "last" else logits.index(min(logits))
+    # Of steps that tie, the one with the cue or a calculation says most.
+    marks = cue.marks(steps) if cue else [False] * len(steps)
+    lowest = min(
+        range(len(steps)), key=lambda at: (logits[at], not marks[at], "=" not in steps[at])
+    )
+    at = len(steps) - 1 if aggregate == "last" else lowest
     label = f"Step {at + 1}, the {'last' if aggregate == 'last' else 'lowest'} of {sample}"
     return _side(label, steps[: at + 1], trace["reward"][at], cue)
 
