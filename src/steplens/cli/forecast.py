@@ -30,9 +30,9 @@ from steplens.runner.usage import Lengths, Usage
 _SMALL_FILE_BYTES = 50_000
 _SHARD_HOURS = 8
 _GPU_RATES = {"write_rate", "bandwidth", "search_slowdown", "teraflops", "gpu_gigabytes"}
-# One core. Only the proportions count, since a run on the CPU sets the scale.
+# One core, as timed with small models. Only the proportions count: a run on the CPU sets the scale.
 _CPU = {"write_rate": 3, "bandwidth": 10, "teraflops": 0.04, "gpu_gigabytes": 1000}
-_CPU_LAYER_SECONDS, _CPU_LEAST_PARAMETERS = 5e-4, 2e6
+_CPU_LAYER_SECONDS, _CPU_LEAST_PARAMETERS = 1.5e-3, 5e5
 # On an H100, a pass of the transformers engine took 31 ms through 32 layers.
 _TRANSFORMERS_LAYER_SECONDS = 1e-3
 

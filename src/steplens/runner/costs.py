@@ -103,7 +103,7 @@ class Text(NamedTuple):
 
 class Engine(NamedTuple):
     sequences: int
-    """The most in one pass."""
+    """The most in one pass. Other engines than vLLM count a step's candidates as one."""
     layer_seconds: float
     """What each layer adds to a pass, however little it computes."""
     least_parameters: float
@@ -191,7 +191,7 @@ class Estimator:
         attention = 2 * model.layers * model.width * min(text.context, model.window / 2)
         return self.passes(times * tokens, model.parameters + attention)
 
-    def writing(self, job: PlannedJob, text: Text, beside: float = 0) -> Cost:
+    def writing(self, job: PlannedJob, text: Text, beside: float = 0, candidates: int = 1) -> Cost:
         """By the job's policy, on GPUs that hold `beside` other parameters as well.
 
         Each token reads the key-value cache of its trace. Each pass reads the weights, and serves
@@ -204,7 +204,13 @@ class Estimator:
         memory = runtime.gpus * (assumed.gpu_gigabytes * 1e9 * runtime.gpu_memory - _WORKING_BYTES)
         weights, bandwidth = policy.parameters * HALF_BYTES, assumed.bandwidth * 1e9
         cache = policy.cache_bytes * (assumed.prompt_tokens + text.context)
-        batch = max(1, min(engine.sequences, (memory - weights - beside * HALF_BYTES) / cache))
+        batch = max(
+            1,
+            min(
+                engine.sequences * (1 if engine is VLLM else candidates),
+                (memory - weights - beside * HALF_BYTES) / cache,
+            ),
+        )
         passes = max(text.longest, text.tokens / batch + text.longest - text.mean)
         size = max(policy.parameters, engine.least_parameters) / _REFERENCE_PARAMETERS
         seconds = (

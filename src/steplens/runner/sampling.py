@@ -134,9 +134,8 @@ def sampling_cost(plan: Estimator, job: PlannedJob) -> Cost:
     proposals = arguments.get("candidates", 1) * arguments.get("beam", 1)
     written = kept._replace(traces=kept.traces * proposals, tokens=kept.tokens * proposals)
     prm = plan.shape(job, "prm") if arguments.get("prm") else None
-    cost = plan.writing(
-        job, written, prm.parameters if prm and not plan.study.runtime.prm_gpu else 0
-    )
+    beside = prm.parameters if prm and not plan.study.runtime.prm_gpu else 0
+    cost = plan.writing(job, written, beside, arguments.get("candidates", 1))
     if "candidates" in arguments:
         cost = replace(cost, gpu_hours=cost.gpu_hours * plan.assumed.search_slowdown)
     if prm:
