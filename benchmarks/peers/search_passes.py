@@ -1,6 +1,6 @@
 """How many passes of the policy 128 searches take, counted on the transformers engine.
 
-Steps are as long as QwQ's. Traces and the cache budget are a sixteenth of QwQ's and of the default.
+Steps are as long as QwQ's. Traces and the cache budget are a sixteenth of the real ones.
 """
 
 import random
@@ -38,6 +38,7 @@ PEER, TARGET, REPEATS = "the same engine in rounds", 1.5, 1
 NEEDS: list[Path] = []
 
 _PROBLEMS, _SHRINK, _PROMPT_TOKENS, _CONTEXT = sized(128, 4), sized(16, 256), 8, 1024
+_CACHE_TOKENS = 100_000
 # Of QwQ's traces on MATH-500, half have over 3,100 tokens and a quarter over 5,200.
 _TRACE_LOG_MEAN, _TRACE_LOG_SD = 8.04, 0.77
 
@@ -71,8 +72,8 @@ def compare(ours: dict[str, Any], peer: dict[str, Any]) -> Agreement:
 
 
 def _side(name: str, *, in_rounds: bool) -> Side:
-    default, rng = Runtime(), random.Random(0)
-    runtime = Runtime(engine=name, device="cpu", cache_tokens=default.cache_tokens // _SHRINK)
+    rng = random.Random(0)
+    runtime = Runtime(engine=name, device="cpu", cache_tokens=_CACHE_TOKENS // _SHRINK)
     codec = word_codec(STEP_TOKENS, _CONTEXT)
     with tempfile.TemporaryDirectory() as folder:
         _save_indifferent_policy(folder)
