@@ -29,7 +29,7 @@ from steplens.runner.changes import Changes
 from steplens.runner.code import PACKAGE, files_state
 from steplens.runner.dependencies import Pins
 from steplens.runner.dispatch import FOLDER, USAGE
-from steplens.runner.failures import Failure
+from steplens.runner.failures import Failure, cause_in
 from steplens.runner.freshness import Freshness
 from steplens.runner.gpus import gpus_needed, runs_model, shared_gpus
 from steplens.runner.graph import Graph, Node, fill
@@ -206,7 +206,7 @@ class Jobs:
                 for job in (failed.jobs if failed.is_group() else [failed])
                 if job.log and not folder.is_current(Path(job.output[0]))
             ]
-            found += [each for each in members if Path(each.log).exists()] or members
+            found += [each for each in members if cause_in(each.log)] or members
         return found
 
     def remove_partial(self) -> None:
