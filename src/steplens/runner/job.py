@@ -38,20 +38,9 @@ class _Lines:
         sys.stderr.flush()
 
 
-class _Bar(tqdm):
-    marks: list[Seconds] | None = None
-    """Gets the time at which the bar ends."""
-
-    def close(self) -> None:
-        if self.marks is not None:
-            self.marks.append(Seconds.now())
-            self.marks = None
-        super().close()
-
-
-def progress_bar(label: str, items: Iterable[Any] | None, total: int | None, unit: str) -> _Bar:
+def progress_bar(label: str, items: Iterable[Any] | None, total: int | None, unit: str) -> tqdm:
     """Work that ends within half a minute prints nothing."""
-    return _Bar(
+    return tqdm(
         items,
         label,
         total,
@@ -103,10 +92,8 @@ class Job:
         write_table(self.outputs[index], table, self.provenance)
 
     def progress(self, items: Iterable[_T] | None, total: int | None, unit: str) -> tqdm:
-        bar = progress_bar(self.label, items, total, unit)
-        bar.marks = self.meter.marks
-        bar.marks.append(Seconds.now())
-        return bar
+        self.meter.work_start = self.meter.work_start or Seconds.now()
+        return progress_bar(self.label, items, total, unit)
 
     def shared_table(
         self, key: object, compute: Callable[[], pl.DataFrame], folder: Path | None = None

@@ -88,7 +88,7 @@ class Usage:
     root: str
     seconds: Seconds
     work: Seconds
-    """The part that grows with the job's size. The rest is loading models and writing outputs."""
+    """The part that grows with the job's size. The rest is loading models."""
     runs_model: bool = False
     is_whole: bool = True
     """False if it took up saved progress, so that its time is not that of all its work."""
@@ -111,10 +111,10 @@ class Usage:
 
 
 class Meter:
-    """Measures one job. Its work is what lies between its first progress bar and its last."""
+    """Measures one job. Its work begins with its first progress bar, and may outlast the last."""
 
     def __init__(self) -> None:
-        self.marks: list[Seconds] = []
+        self.work_start: Seconds | None = None
         self.is_whole = True
         self._start = Seconds.now()
         if cuda := started_cuda():
@@ -135,7 +135,7 @@ class Meter:
             job=job,
             root=provenance["root"],
             seconds=end.since(self._start),
-            work=self.marks[-1].since(self.marks[0]) if self.marks else Seconds(0, 0),
+            work=end.since(self.work_start or end),
             runs_model=runs_model,
             is_whole=self.is_whole and is_new,
             engine=provenance.get("engine"),
