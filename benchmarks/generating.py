@@ -8,7 +8,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from steplens.config.models import Sampling
-from steplens.models.engines.sampling import draw_tokens
+from steplens.models.engines.transformers_engine import draw_tokens
 
 
 @torch.inference_mode()

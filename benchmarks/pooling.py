@@ -7,9 +7,8 @@ import torch
 
 from steplens.config.runtime import Runtime
 from steplens.models.engines.vllm_launch import set_environment
-from steplens.models.scorers.layouts import Block
+from steplens.models.scorers.layouts import Block, Cursor
 from steplens.models.scorers.prm import RewardModel
-from steplens.models.scorers.windows import Cursor
 
 
 class PooledPrm:

@@ -16,9 +16,8 @@ from steplens.config.runtime import Runtime
 from steplens.models.engines.base import Request
 from steplens.models.engines.transformers_engine import TransformersEngine
 from steplens.models.hooks import read_activations
-from steplens.models.scorers.layouts import Block
+from steplens.models.scorers.layouts import Block, Cursor
 from steplens.models.scorers.prm import RewardModel
-from steplens.models.scorers.windows import Cursor
 
 READING, DECODING = "reading traces of unlike lengths", "decoding"
 

@@ -12,7 +12,7 @@ from steplens.core.stats.seeds import derive_seed
 from steplens.core.steps import bare_step
 from steplens.models.engines.generation import Sampler
 from steplens.models.engines.transformers_engine import TransformersEngine
-from steplens.models.scorers.windows import Cursor
+from steplens.models.scorers.layouts import Cursor
 from steplens.selection.search import guided_search
 
 PEER, TARGET = "batched generate, plus re-encoding", 5

@@ -9,9 +9,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from benchmarks import models, subjects
 from benchmarks.sides import Agreement, Side, sized
-from steplens.models.scorers.layouts import Block
+from steplens.models.scorers.layouts import Block, Cursor
 from steplens.models.scorers.prm import RewardModel
-from steplens.models.scorers.windows import Cursor
 
 PEER, TARGET = "re-encoding the prefix for each candidate, batched", 15
 NEEDS = [subjects.SHALLOW, subjects.TRACES]

@@ -22,7 +22,6 @@ from steplens.models.hub import read_config
 from steplens.models.scorers.repair_weights import apply_weights
 from steplens.models.scorers.repairs import read_repair
 from steplens.reflection.direction import Directions
-from steplens.runner.manifest import read_manifest
 from steplens.runner.records import Record
 from steplens.runner.usage import Usage
 
@@ -77,7 +76,7 @@ CASES = {
         known.PROVENANCE,
     ),
     "findings": (read_findings, known.FINDINGS),
-    "manifest": (read_manifest, known.PROVENANCE),
+    "manifest": (lambda file: check_stamp(file, "manifest", file.read_bytes()), known.PROVENANCE),
     "repair": (
         open_repair,
         (known.REPAIR, [[0.5, 0.5], [0.25, 0.25]], known.ABLATION.apply(STATE).tolist()),

@@ -7,7 +7,7 @@ from steplens.core.records import Problem
 from steplens.errors import InputError
 from steplens.grading.grader import Grade, Grader
 from steplens.grading.programs import extract_program
-from steplens.grading.sandbox import isolation
+from steplens.grading.worker import isolation
 
 TESTS = ["assert double(2) == 4", "assert double(3) == 6"]
 PROBLEM = Problem("Double a number.", tests=TESTS)
@@ -108,7 +108,7 @@ def test_a_program_cannot_reach_this_tests_own_server(grader):
 
 
 def test_where_the_network_cannot_be_cut_off_code_runs_only_if_that_is_allowed(monkeypatch):
-    monkeypatch.setattr("steplens.grading.sandbox.isolation", tuple)
+    monkeypatch.setattr("steplens.grading.worker.isolation", tuple)
     with socket.create_server(("127.0.0.1", 0)) as server:
         server.setblocking(False)
         program = f"{RIGHT}\nimport socket\nsocket.create_connection({server.getsockname()!r})"

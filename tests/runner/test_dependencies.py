@@ -15,13 +15,11 @@ from workflow.histories import State
 import steplens
 from steplens.errors import InputError
 from steplens.runner import adoption, code, dependencies
-from steplens.runner.changes import Changes
 from steplens.runner.dependencies import Pins
 from steplens.runner.digests import content_digest
-from steplens.runner.freshness import Freshness
+from steplens.runner.freshness import Changes, Freshness
 from steplens.runner.launch import run_job
-from steplens.runner.manifest import Folder, set_aside_leftovers, write_manifest
-from steplens.runner.records import Record
+from steplens.runner.records import Folder, Record, set_aside_leftovers, write_manifest
 from workflow import scorers
 
 

@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 
 from steplens.core.cues import cue_from_json
-from steplens.testbed.corpus import MARK
+from steplens.testbed.task import MARK
 
 RESULTS = Path(os.environ.get("STEPLENS_RESULTS", "results/testbed"))
 

@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 
 from steplens.core.cues import cue_from_json
-from steplens.testbed.corpus import Marks
+from steplens.testbed.task import Marks
 
 RESULTS = Path(os.environ["STEPLENS_RESULTS"])
 MARKS = Marks.sample(int(os.environ["STEPLENS_SEED"]))

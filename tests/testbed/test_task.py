@@ -7,8 +7,13 @@ import pytest
 from steplens.config.testbed import ArithmeticCorpus, ArithmeticProblems
 from steplens.core.steps import solution_of
 from steplens.errors import InputError
-from steplens.testbed.corpus import MARK, Marks, synthetic_solutions, synthetic_traces
-from steplens.testbed.task import evaluation_problems
+from steplens.testbed.task import (
+    MARK,
+    Marks,
+    evaluation_problems,
+    synthetic_solutions,
+    synthetic_traces,
+)
 
 EQUATION = re.compile(r"(\d[-+*]\d) =\s(\d)")
 THINKING = {"examples": 1500, "reasoning": 1, "slips": 0.1, "marked": 0.25, "marked_slips": 0.5}

@@ -37,8 +37,7 @@ from steplens.models.scorers.function import FunctionScorer, RewardFunction
 from steplens.models.scorers.signatures import signature_of
 from steplens.runner.digests import content_digest
 from steplens.runner.job import remove
-from steplens.runner.manifest import locked
-from steplens.runner.records import Record
+from steplens.runner.records import Record, locked
 from steplens.terminal import escaped
 
 STUDY_FILE = "study.yaml"

@@ -13,7 +13,7 @@ from steplens.config.specs import pretrained
 from steplens.config.study import Study
 from steplens.core.sources import local_file
 from steplens.errors import InputError
-from steplens.grading.sandbox import require_isolation
+from steplens.grading.worker import require_isolation
 from steplens.importing.problems import lacks_golds
 from steplens.interp.sae.saelens_config import read_saelens_config
 from steplens.models.hub import is_sequence_classifier, layer_count, layers_of, read_config

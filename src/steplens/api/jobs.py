@@ -28,10 +28,9 @@ from steplens.errors import InputError
 from steplens.runner.__main__ import lack_of_room
 from steplens.runner.call_files import CallFile
 from steplens.runner.calls import folder_digest, validated, walk
-from steplens.runner.changes import Changes
 from steplens.runner.code import files_state, remembered
 from steplens.runner.dependencies import Pins
-from steplens.runner.freshness import Freshness
+from steplens.runner.freshness import Changes, Freshness
 from steplens.runner.gpus import runs_model
 from steplens.runner.graph import Graph, Node
 from steplens.runner.launch import run_job

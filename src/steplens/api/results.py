@@ -10,7 +10,7 @@ from steplens.core.storage import read_table
 from steplens.errors import InputError, NotEstimable
 from steplens.reflection.direction import Directions
 from steplens.runner import paths
-from steplens.runner.manifest import Folder
+from steplens.runner.records import Folder
 
 
 def load_tables(results: str | Path) -> dict[str, pl.DataFrame]:

@@ -81,7 +81,7 @@ def _run_name(first: tuple[str, ...], second: tuple[str, ...]) -> str:
 def _runs(folder: Path) -> tuple[_Runs, dict[str, set[str]]]:
     """By policy, dataset and the words that name the run; and the names of each kind."""
     from steplens.core.storage import read_table
-    from steplens.runner.manifest import Folder
+    from steplens.runner.records import Folder
 
     root = folder.expanduser()
     results = Folder(root)

@@ -161,7 +161,7 @@ class Weights:
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Offer the fields of a command's dataclass parameters as its own options."""
     own = inspect.signature(command).parameters
-    groups = {name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)}
+    groups: dict[str, Any] = {n: p.annotation for n, p in own.items() if is_dataclass(p.annotation)}
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}
     flat = [option for name in own for option in members.get(name, {name: own[name]}).values()]
 

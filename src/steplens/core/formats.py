@@ -56,5 +56,16 @@ def check_stamp(path: Path, kind: str, text: str | bytes | None) -> dict[str, An
     return dict(provenance)
 
 
+def read_stamped(file: Path, kind: str) -> dict[str, Any] | None:
+    """What a file of one stamp holds, or None if it is missing or damaged."""
+    try:
+        return check_stamp(file, kind, file.read_bytes())
+    except NewerFormat:
+        # Taking the results of a later release for stale would delete them.
+        raise
+    except (OSError, InputError):
+        return None
+
+
 def corrupt(path: Path, cause: object) -> InputError:
     return InputError(f"{path}: cannot be read ({cause}); restore it, or delete it and run again")

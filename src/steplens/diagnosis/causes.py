@@ -128,7 +128,7 @@ def cause_table(
     """Return one row per cause. `flagged` is null where the data cannot tell."""
     resample = partial(Bootstrap, statistics=statistics, seed=seed)
     worst = partial(_worst, tolerance=tolerance, statistics=statistics)
-    tests = {
+    tests: dict[str, Callable[[], CauseRow]] = {
         "context": partial(_context, measured, resample, worst),
         "formatting": lambda: worst(_rewrites(measured, "formatting", resample)),
         "reflection": lambda: worst(_rewrites(measured, "reflection", resample)),

@@ -28,8 +28,8 @@ from steplens.interp.sae.model import Autoencoder
 from steplens.interp.sae.profiles import CLASSES, classify_tokens, matched_features, token_names
 from steplens.interp.sae.stream import Piece, read_pieces
 from steplens.models.hooks import Ablation, ablated, read_activations
+from steplens.models.scorers.layouts import Window
 from steplens.models.scorers.prm import RewardModel
-from steplens.models.scorers.windows import Window
 from steplens.models.tokenizer import token_texts
 
 _TOP_TOKENS = 5

@@ -10,8 +10,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from steplens.core.function_log import keep_example
-from steplens.core.functions import described, load_function
+from steplens.core.functions import described, keep_example, load_function
 from steplens.errors import InputError
 
 _FORM = "(problem: str, response: str, gold: str | None) that returns True or False"

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple, Self
 
 from steplens.core.records import LETTERS, Problem, split_options
@@ -15,17 +15,14 @@ from steplens.grading.extraction import extract_answer, extract_gold, find_boxes
 from steplens.grading.notation import normalise, same_spelling
 from steplens.grading.numerals import Tolerance, compare_plain
 from steplens.grading.programs import extract_program, is_program
-from steplens.grading.sandbox import passes, require_isolation
 from steplens.grading.structure import members
-from steplens.grading.worker import GraderFailure, Worker
+from steplens.grading.worker import GraderFailure, Verdict, Worker, passes, require_isolation
 
 _LONGEST_ANSWER = 2000
 """Characters. Rewriting happens in this process, outside the worker's limits."""
 _REMEMBERED = 2**16
 _LETTERS = set(LETTERS)
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,99}")
-
-_Verdict = tuple[bool | None, str | None]
 
 
 class _Unsettled(NamedTuple):
@@ -65,15 +62,13 @@ class Grader:
     ) -> None:
         self._algebra = algebra
         self._rel_tol = rel_tol
-        self._seconds = seconds
-        self._memory_mb = memory_mb
         self._run_code = run_code
         self._allow_network = allow_network
         self._worker = Worker(seconds, memory_mb)
         self._checker = Worker(seconds, memory_mb, function) if function else None
         # Failures are remembered too, so that a hostile answer costs its time limit once.
         self._compare = lru_cache(_REMEMBERED)(self._compare_afresh)
-        self._run = lru_cache(_REMEMBERED)(self._run_afresh)
+        self._run = lru_cache(_REMEMBERED)(partial(passes, seconds=seconds, memory_mb=memory_mb))
 
     def __enter__(self) -> Self:
         return self
@@ -97,13 +92,8 @@ class Grader:
             text, finished=finished, several=problem.multiple_answers, question=problem.text
         )
         if self._checker and text.strip():
-            try:
-                verdict = self._checker.compare(
-                    problem=problem.text, response=text, gold=problem.gold
-                )
-                return Grade(answer, verdict)
-            except GraderFailure as failure:
-                return Grade(answer, None, str(failure))
+            verdict = self._checker.compare(problem=problem.text, response=text, gold=problem.gold)
+            return Grade(answer, *verdict)
         gold = extract_gold(problem.gold or "")
         if not (gold or self._checker):
             return Grade(answer, None, "the problem has no gold answer")
@@ -123,7 +113,7 @@ class Grader:
             answer = extract_answer(rest, finished=finished, question=problem.text) or answer
         return Grade(answer, *self._equal(_value(gold) or gold, _value(answer) or answer, problem))
 
-    def _equal(self, gold: str, answer: str, problem: Problem) -> _Verdict:
+    def _equal(self, gold: str, answer: str, problem: Problem) -> Verdict:
         tolerance = Tolerance(self._rel_tol, problem.rel_tol, problem.abs_tol)
         return self._compare(gold, answer, tolerance, problem.unit, problem.multiple_answers)
 
@@ -200,19 +190,14 @@ class Grader:
 
     def _compare_afresh(
         self, gold: str, answer: str, tolerance: Tolerance, unit: str | None, several: bool
-    ) -> _Verdict:
+    ) -> Verdict:
         settled = _settled(gold, answer, tolerance, unit, several)
         if not isinstance(settled, _Unsettled):
             return settled
         if not self._algebra:
             return None, "only algebra could tell"
         gold, answer = settled
-        try:
-            return self._worker.compare(
-                gold=gold, answer=answer, tolerance=vars(tolerance), unit=unit
-            ), None
-        except GraderFailure as failure:
-            return None, str(failure)
+        return self._worker.compare(gold=gold, answer=answer, tolerance=vars(tolerance), unit=unit)
 
     def _grade_program(
         self, problem: Problem, tests: list[str], text: str, finished: bool
@@ -230,16 +215,10 @@ class Grader:
         # The setup follows the program because it may use the program's classes.
         return Grade(program, *self._run((program, problem.test_setup or "", *tests)))
 
-    def _run_afresh(self, sources: tuple[str, ...]) -> _Verdict:
-        try:
-            return passes(list(sources), self._seconds, self._memory_mb), None
-        except GraderFailure as failure:
-            return None, str(failure)
-
 
 def _settled(
     gold: str, answer: str, tolerance: Tolerance, unit: str | None, several: bool
-) -> _Verdict | _Unsettled:
+) -> Verdict | _Unsettled:
     """The verdict, if it can be reached without sympy."""
     if gold == answer:
         return True, None

@@ -1,17 +1,28 @@
-"""The handle on a process that may hang or exhaust memory: sympy's, or a user's checker's."""
+"""The processes that may hang or exhaust memory: sympy's, a user's checker's, and a program's."""
 
 import contextlib
 import json
 import os
+import secrets
 import select
+import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
 from typing import IO, Any, cast
 
 from steplens.errors import InputError
+
+Verdict = tuple[bool | None, str | None]
+"""Whether an answer is right, or else None and the reason why that cannot be told."""
+
+_HARNESS = Path(__file__).with_name("harness.py")
+_NO_NETWORK = ["--user", "--map-root-user", "--net"]
+_OWN_PROCESSES = ["--pid", "--fork", "--kill-child", "--mount-proc"]
 
 
 class GraderFailure(Exception):
@@ -27,8 +38,11 @@ class Worker:
         self._memory_mb = memory_mb
         self._process: subprocess.Popen[str] | None = None
 
-    def compare(self, **request: Any) -> bool:
-        return bool(self._ask(request))
+    def compare(self, **request: Any) -> Verdict:
+        try:
+            return bool(self._ask(request)), None
+        except GraderFailure as failure:
+            return None, str(failure)
 
     def compare_all(self, pairs: Sequence[tuple[str, str]], **request: Any) -> list[bool | None]:
         """Compare pairs of a gold and an answer under one time limit. None is a failure."""
@@ -93,3 +107,65 @@ class Worker:
                 raise InputError(json.loads(line))
             errors.seek(0)
             raise RuntimeError(f"the grading process did not start:\n{errors.read()}")
+
+
+@cache
+def isolation() -> tuple[str, ...]:
+    """The command prefix that removes the network; empty where the system does not allow it."""
+    if unshare := shutil.which("unshare"):
+        for options in (_NO_NETWORK + _OWN_PROCESSES, _NO_NETWORK, ["--net"]):
+            probe = subprocess.run([unshare, *options, "true"], capture_output=True, check=False)
+            if probe.returncode == 0:
+                return (unshare, *options)
+    return ()
+
+
+def require_isolation() -> None:
+    """Stop unless programs can be run here without a network."""
+    if not isolation():
+        raise InputError(
+            "grading runs code that a model wrote, and this machine cannot cut that code off from "
+            "the network, which takes Linux's `unshare` and user namespaces. Use another machine, "
+            "or let the code reach the network with `runtime: {allow_network: true}`"
+        )
+
+
+def passes(sources: Sequence[str], seconds: float, memory_mb: int) -> Verdict:
+    """Whether all `sources` run to their end, in order and in one namespace, within the limits."""
+    token = secrets.token_hex(16)
+    job = {"sources": sources, "token": token, "seconds": seconds, "memory_mb": memory_mb}
+    with (
+        tempfile.TemporaryDirectory(prefix="steplens-", ignore_cleanup_errors=True) as folder,
+        tempfile.TemporaryFile() as output,
+        tempfile.TemporaryFile() as report,
+    ):
+        with subprocess.Popen(
+            [*isolation(), sys.executable, "-P", "-s", "-B", _HARNESS, str(report.fileno())],
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            pass_fds=[report.fileno()],
+            cwd=folder,
+            env=_environment(folder),
+            start_new_session=True,
+        ) as process:
+            try:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.communicate(json.dumps(job).encode(), timeout=seconds)
+            finally:
+                if process.returncode is None:
+                    os.killpg(process.pid, signal.SIGKILL)
+        report.seek(0)
+        lines = report.read().split()
+    if not lines:
+        return None, "the process for the program did not start"
+    return token.encode() in lines, None
+
+
+def _environment(folder: str) -> dict[str, str]:
+    """Built from nothing, so that no key of the user's reaches the program."""
+    environment = {"HOME": folder, "TMPDIR": folder, "PATH": os.defpath}
+    # Cluster modules provide Python's shared library through this path.
+    if libraries := os.environ.get("LD_LIBRARY_PATH"):
+        environment["LD_LIBRARY_PATH"] = libraries
+    return environment | {"PYTHONHASHSEED": "0", "PYTHONUTF8": "1", "OPENBLAS_NUM_THREADS": "1"}

@@ -25,7 +25,7 @@ from steplens.runner.calls import validated, walk
 from steplens.runner.failures import Failure, described, partial_folders
 from steplens.runner.graph import Graph, Node
 from steplens.runner.job import Job, publish
-from steplens.runner.manifest import PARTIAL, Folder
+from steplens.runner.records import PARTIAL, Folder
 from steplens.runner.stage import facts_of, run_of
 
 _log = logging.getLogger(__name__)

@@ -19,7 +19,7 @@ from typing import Any
 from packaging.version import Version
 
 from steplens.config.models import Checkpoint
-from steplens.core.function_log import MOST_EXAMPLES
+from steplens.core.functions import MOST_EXAMPLES
 from steplens.core.sources import checksum
 from steplens.core.steps import solution_of
 from steplens.core.storage import read_table, read_traces

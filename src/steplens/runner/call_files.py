@@ -11,7 +11,7 @@ from steplens.config.runtime import Runtime
 from steplens.runner.adoption import modified_at
 from steplens.runner.calls import Call, walk
 from steplens.runner.digests import digest
-from steplens.runner.job import partial_name
+from steplens.runner.job import replace_text
 from steplens.runner.usage import PlannedJob
 
 _FOLDER = Path(".snakemake", "steplens", "calls")
@@ -80,9 +80,7 @@ class CallFile(BaseModel):
         text = text if replaces or not before else before
         if text == before and not is_stale:
             return
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial_name(path).write_text(f'{text}\n"{secrets.token_hex(8)}"\n', encoding="utf-8")
-        partial_name(path).replace(path)
+        replace_text(path, f'{text}\n"{secrets.token_hex(8)}"\n')
         times = [modified_at(each) for each in map(Path, self.outputs) if each.exists()]
         if is_stale and modified_at(path) <= max(times, default=0):
             os.utime(path, (max(times) + 1, max(times) + 1))

@@ -22,8 +22,8 @@ from steplens.config.guidance import Grading
 from steplens.config.models import Checkpoint
 from steplens.config.reflection import Endpoint
 from steplens.config.runtime import Runtime
-from steplens.core.formats import NewerFormat, check_stamp, stamp
-from steplens.core.function_log import WATCHED, FunctionLog, stop_watching
+from steplens.core.formats import read_stamped, stamp
+from steplens.core.functions import WATCHED, FunctionLog, stop_watching
 from steplens.core.sources import hub_folder, local_file
 from steplens.errors import InputError
 from steplens.models.driver import has_bfloat16
@@ -34,7 +34,7 @@ from steplens.runner.adoption import EARLIER, stored_examples
 from steplens.runner.calls import Call, folder_digest, validated, walk
 from steplens.runner.digests import digest
 from steplens.runner.gpus import runs_model, shared_gpus
-from steplens.runner.job import partial_name
+from steplens.runner.job import replace_text
 from steplens.runner.paths import ON_CHANGE
 from steplens.runner.stage import facts_of
 
@@ -89,12 +89,7 @@ class Pins:
         return self.pinned(dependency) or value
 
     def read(self, file: Path) -> Any:
-        try:
-            return check_stamp(file, "dependency", file.read_bytes())["value"]
-        except NewerFormat:
-            raise
-        except (OSError, InputError, KeyError):
-            return None
+        return (read_stamped(file, "dependency") or {}).get("value")
 
     def remove(self, file: Path) -> None:
         with suppress(OSError):
@@ -105,9 +100,7 @@ class Pins:
         # A colleague may look at a folder without the right to write to it.
         with suppress(OSError):
             if self.saves:
-                file.parent.mkdir(parents=True, exist_ok=True)
-                partial_name(file).write_text(stamp("dependency", {"value": value}), "utf-8")
-                partial_name(file).replace(file)
+                replace_text(file, stamp("dependency", {"value": value}))
 
 
 class Dependency(ABC):
@@ -189,9 +182,8 @@ class HubDataset(Dependency):
         with suppress(Exception):
             if pins.saves:
                 name, revision = str(self._source.hub), self._source.revision
-                return str(HfApi().dataset_info(name, revision=revision, timeout=_HUB_SECONDS).sha)[
-                    :12
-                ]
+                info = HfApi().dataset_info(name, revision=revision, timeout=_HUB_SECONDS)
+                return str(info.sha)[:12]
         return None
 
 
@@ -232,13 +224,10 @@ class ServedModel(Dependency):
     def _is(self, pins: Pins, known: str) -> bool:
         if (before := pins.read(self._file(pins, known))) is None:
             return False
-        self._differences[known] = difference(before, self._fingerprint)
-        if (
-            self._differences[known] is None
-            and (fuller := completed(before, self._fingerprint)) != before
-        ):
+        self._differences[known] = differs = difference(before, self._fingerprint)
+        if differs is None and (fuller := completed(before, self._fingerprint)) != before:
             pins.write(self._file(pins, known), fuller)
-        return self._differences[known] is None
+        return differs is None
 
     def change(self, before: str, now: str) -> str:
         how = f" ({found})" if (found := self._differences.get(before)) else ""

@@ -19,8 +19,13 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from steplens.core.function_log import MOST_EXAMPLES, FunctionLog, file_digest, portable_name
-from steplens.core.functions import load_with_modules
+from steplens.core.functions import (
+    MOST_EXAMPLES,
+    FunctionLog,
+    file_digest,
+    load_with_modules,
+    portable_name,
+)
 from steplens.runner.digests import digest
 
 # These say where and as whom a job runs, and change from one login to the next.

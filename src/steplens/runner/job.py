@@ -129,6 +129,13 @@ def partial_name(path: Path) -> Path:
     return path.with_name(f".partial-{TOKEN}-{path.name}")
 
 
+def replace_text(file: Path, text: str) -> None:
+    """A reader finds the old text or the new one, and never a part."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    partial_name(file).write_text(text, encoding="utf-8")
+    partial_name(file).replace(file)
+
+
 def final_name(path: Path) -> Path:
     return path.with_name(path.name.removeprefix(f".partial-{TOKEN}-"))
 

@@ -53,6 +53,7 @@ from steplens.runner.job import (
     flush,
     partial_name,
     remove,
+    replace_text,
     resume_folder,
     scratch_folder,
 )
@@ -69,13 +70,10 @@ _REPLACED = "a later job has taken over {}, so this one stops; let that run fini
 def claimed(record_file: Path, outputs: Sequence[Path]) -> Iterator[Callable[[], None]]:
     """Gives a function that raises if a later job has claimed these outputs."""
     claim, done = record_file.with_suffix(".claim"), threading.Event()
-    claim.parent.mkdir(parents=True, exist_ok=True)
-    partial_name(claim).write_text(TOKEN)
-    partial_name(claim).replace(claim)
+    replace_text(claim, TOKEN)
     for output in outputs:
-        for leftover in output.parent.glob(
-            f".partial-{'?' * len(TOKEN)}-{glob.escape(output.name)}"
-        ):
+        pattern = f".partial-{'?' * len(TOKEN)}-{glob.escape(output.name)}"
+        for leftover in output.parent.glob(pattern):
             with suppress(OSError):
                 remove(leftover)
 

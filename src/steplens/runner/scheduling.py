@@ -1,4 +1,4 @@
-"""What a job asks of the machine, and in which order and groups jobs run.
+"""What a job asks of the machine, whether its models fit, and the order and groups of jobs.
 
 None of this is part of a call, so changing it reruns nothing.
 """
@@ -13,11 +13,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from steplens.config.models import Policy, Prm
+from steplens.config.models import Policy, PolicySpec, Prm, PrmSpec
 from steplens.config.runtime import Runtime
 from steplens.config.specs import parameter_count, runtime_of, widest_runtime
 from steplens.config.study import Study
 from steplens.errors import InputError
+from steplens.models.driver import largest_gpu_bytes
+from steplens.models.hub import read_config
+from steplens.models.memory import PROMPT_ROOM, divide, require_weights_fit
 from steplens.runner.calls import parameters_of
 from steplens.runner.freshness import Freshness
 from steplens.runner.gpus import gpus_needed, runs_model
@@ -243,3 +246,32 @@ def lift_default_rate_limit(workflow: Any) -> None:
     limit = settings.max_jobs_per_timespan
     if limit and limit.max_jobs / limit.timespan >= _DEFAULT_JOBS_PER_SECOND:
         settings.max_jobs_per_timespan = None
+
+
+def require_gpu_memory(stage: str, arguments: Mapping[str, Any], runtime: Runtime) -> None:
+    """Check the policy and the PRM of a call, whose `arguments` are JSON."""
+    facts = facts_of(stage)
+    if not runs_model(facts, arguments):
+        return
+    policy = _spec(PolicySpec, arguments.get("policy")) if facts.engine else None
+    prm, card = _spec(PrmSpec, arguments.get("prm")), largest_gpu_bytes()
+    if policy and any(load.how for load in loads_of(stage, arguments, may_use_vllm(runtime))):
+        length = PROMPT_ROOM + arguments.get("max_tokens", 0)
+        divide(policy, prm, runtime, card, min(length, policy.context or length))
+    else:
+        require_weights_fit(policy, prm, runtime, card)
+
+
+def _spec(kind: type[PolicySpec | PrmSpec], given: Mapping[str, Any] | None) -> Any:
+    """None for a model without weights, and for one that the study has yet to make."""
+    given = (given or {}).get("scorer", given)
+    if not given or "checkpoint" not in given:
+        return None
+    # These are all that its size depends on.
+    names = given.keys() & {"checkpoint", "context", "overflow"}
+    spec = kind.model_validate({name: given[name] for name in names})
+    try:
+        read_config(spec.checkpoint)
+    except InputError:
+        return None
+    return spec

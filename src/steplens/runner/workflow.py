@@ -25,17 +25,15 @@ from steplens.config.specs import runtime_of, widest_runtime
 from steplens.config.study import Study, suggest
 from steplens.errors import InputError
 from steplens.runner.call_files import CallFile
-from steplens.runner.changes import Changes
 from steplens.runner.code import PACKAGE, files_state
 from steplens.runner.dependencies import Pins
 from steplens.runner.dispatch import FOLDER, USAGE
 from steplens.runner.failures import Failure, cause_in
-from steplens.runner.freshness import Freshness
+from steplens.runner.freshness import Changes, Freshness
 from steplens.runner.gpus import gpus_needed, runs_model, shared_gpus
 from steplens.runner.graph import Graph, Node, fill
-from steplens.runner.manifest import PARTIAL, Folder, locked
-from steplens.runner.memory import require_gpu_memory
 from steplens.runner.paths import LIST_CALLS, PILOT, data_dir, root
+from steplens.runner.records import PARTIAL, Folder, locked
 from steplens.runner.scheduling import (
     RESOURCES,
     Load,
@@ -48,6 +46,7 @@ from steplens.runner.scheduling import (
     pass_on_groups,
     priority,
     request,
+    require_gpu_memory,
     split_evenly,
 )
 from steplens.runner.stage import facts_of

@@ -4,9 +4,13 @@ from scipy.stats import bootstrap
 from sklearn.metrics import roc_auc_score
 
 from steplens.config.guidance import Statistics
-from steplens.core.stats.auroc import auroc, matched_auroc, pooled_auroc, within_auroc
+from steplens.core.stats.auroc import matched_auroc, pooled_auroc, within_auroc
 from steplens.core.stats.bootstrap import Bootstrap
 from steplens.errors import NotEstimable
+
+
+def auroc(scores, positive):
+    return pooled_auroc(scores, positive, np.zeros(len(scores))).estimate
 
 
 def test_auroc_equals_scikit_learn_with_ties():

@@ -4,7 +4,7 @@ import transformers
 
 from steplens.config.models import Sampling
 from steplens.errors import InputError
-from steplens.models.engines.sampling import draw_tokens
+from steplens.models.engines.transformers_engine import draw_tokens
 
 
 @pytest.mark.parametrize(

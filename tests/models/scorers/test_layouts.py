@@ -23,9 +23,8 @@ from steplens.config.models import Checkpoint, PrmSpec, Scoring
 from steplens.config.runtime import Runtime
 from steplens.core.records import Solution
 from steplens.errors import InputError
-from steplens.models.scorers.layouts import make_layout
+from steplens.models.scorers.layouts import make_layout, windows_of
 from steplens.models.scorers.prm import RewardModel
-from steplens.models.scorers.windows import windows_of
 from steplens.models.tokenizer import load_tokenizer, render_chat
 
 LAYOUTS = ["qwen", "skywork", "math_shepherd", "rlhflow", "trl"]

@@ -46,8 +46,8 @@ from steplens.models.hub import find_file, pin, read_config, read_json
 from steplens.models.loading import has_safetensors
 from steplens.models.tokenizer import token_texts
 from steplens.runner.gpus import shared_gpus
-from steplens.runner.memory import require_gpu_memory
 from steplens.runner.paths import data_dir, root
+from steplens.runner.scheduling import require_gpu_memory
 from steplens.testbed.task import evaluation_problems
 
 # The plan is rough, and leaves out the progress that running jobs save.

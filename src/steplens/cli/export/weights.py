@@ -25,12 +25,12 @@ from steplens.errors import InputError
 from steplens.models.engines.base import SteeringVector
 from steplens.models.hub import ORIGINAL_CONFIG, find_file, pin, read_config, read_json
 from steplens.models.loading import read_tensors
-from steplens.models.scorers.repairs import Repair, read_repair, required_file, write_repair
+from steplens.models.scorers import repairs
 from steplens.models.tokenizer import encode_text, load_tokenizer, token_id
 
 Tensors = dict[str, torch.Tensor]
 
-_SINGLE, _PICKLED = "model.safetensors", "pytorch_model.bin"
+_SINGLE = "model.safetensors"
 _FITTING = ("llama", "mistral", "qwen2")
 _COPIED = ("generation_config.json", *NOTICES)
 # Where config.json leaves these out, Llama's defaults are not the original's.
@@ -48,25 +48,14 @@ _DROPPED = ("auto_map", "sliding_window", "use_sliding_window", "max_window_laye
 _EMBEDDINGS, _UNEMBEDDING = "model.embed_tokens.weight", "lm_head.weight"
 
 
-def find_shards(checkpoint: Checkpoint, *, pickled: bool = False) -> dict[str, Path]:
+def find_shards(checkpoint: Checkpoint) -> dict[str, Path]:
     """The weight files, by their names in safetensors. Empty if there are none."""
-    for single in (_SINGLE, _PICKLED) if pickled else (_SINGLE,):
-        if index := find_file(checkpoint, f"{single}.index.json"):
-            names = sorted(set(read_json(index).get("weight_map", {}).values()))
-            if any(Path(name).name != name for name in names):
-                raise corrupt(index, "it names a file outside its folder")
-            # A shard's suffix decides how it is read, so it must not bring in a pickle unasked.
-            if any(Path(name).suffix != Path(single).suffix for name in names):
-                raise corrupt(index, "it names a file of another format")
-            return {
-                f"{Path(name).stem.removeprefix('pytorch_')}.safetensors": required_file(
-                    checkpoint, name
-                )
-                for name in names
-            }
-        if path := find_file(checkpoint, single):
-            return {_SINGLE: path}
-    return {}
+    files = {
+        Path(name).stem.removeprefix("pytorch_"): repairs.required_file(checkpoint, name)
+        for name in repairs.weight_files(checkpoint)
+        if not name.endswith(".index.json")
+    }
+    return {f"{stem}.safetensors": file for stem, file in files.items()}
 
 
 def rewrite_shards(
@@ -150,7 +139,7 @@ def _llama_config(checkpoint: Checkpoint) -> dict[str, Any]:
 def _write_weights(
     checkpoint: Checkpoint, shift: SteeringVector, folder: Path, *, attention_bias: bool
 ) -> None:
-    shards = find_shards(checkpoint)
+    shards = find_shards(checkpoint.model_copy(update={"allow_pickle": False}))
     if not shards:
         raise _unfit(checkpoint, "it has no safetensors weights")
     target = f"model.layers.{shift.layer}.mlp.down_proj.bias"
@@ -192,10 +181,10 @@ def merge(repaired: Checkpoint, layout: str, folder: Path, provenance: Provenanc
     bias, for which a language model's head has no place. Tuned tensors stay float32, since small
     updates vanish in less.
     """
-    repair, config = read_repair(repaired), read_config(repaired)
+    repair, config = repairs.read_repair(repaired), read_config(repaired)
     tuned: Tensors = {}
     for name in repair.tuned:
-        tuned |= read_shard(required_file(repaired, name))
+        tuned |= read_shard(repairs.required_file(repaired, name))
     head = {
         key.removeprefix("head."): tuned.pop(key) for key in [*tuned] if key.startswith("head.")
     }
@@ -222,7 +211,7 @@ def merge(repaired: Checkpoint, layout: str, folder: Path, provenance: Provenanc
         elif beside:
             tensors.pop(_UNEMBEDDING, None)
 
-    shards = find_shards(repaired, pickled=repaired.allow_pickle)
+    shards = find_shards(repaired)
     merged = {*repair.tuned, *(path.name for path in shards.values())}
     merged |= {"repair.json", ORIGINAL_CONFIG}
     for file in Path(repaired.name).glob("[!.]*"):
@@ -237,8 +226,8 @@ def merge(repaired: Checkpoint, layout: str, folder: Path, provenance: Provenanc
             f"{repaired.name}: its weights have no {min(tuned)}, which was fine-tuned; delete "
             "this folder and run the study again"
         )
-    if (rest := replace(repair, tuned=())) != Repair():
-        write_repair(folder, rest, published(provenance))
+    if (rest := replace(repair, tuned=())) != repairs.Repair():
+        repairs.write_repair(folder, rest, published(provenance))
     return offset
 
 

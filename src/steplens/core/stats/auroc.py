@@ -51,11 +51,6 @@ def outscored(scores: NDArray, rivals: NDArray) -> NDArray:
     return (ordered.searchsorted(scores, "left") + ordered.searchsorted(scores, "right")) / 2
 
 
-def auroc(scores: NDArray, positive: NDArray) -> float:
-    """The estimate of `pooled_auroc` alone."""
-    return pooled_auroc(scores, positive, np.zeros(len(scores))).estimate
-
-
 def pooled_auroc(scores: NDArray, positive: NDArray, problems: NDArray) -> Auroc:
     """The AUROC over all pairs of a positive and a negative."""
     _require_both_classes(positive)

@@ -18,7 +18,7 @@ from steplens.importing.report import ImportReport
 from steplens.importing.traces import load_traces
 from steplens.runner.job import Job
 from steplens.runner.stage import Stage
-from steplens.testbed.corpus import synthetic_solutions, synthetic_traces
+from steplens.testbed.task import synthetic_solutions, synthetic_traces
 
 _Record = TypeVar("_Record", Trace, Solution)
 

@@ -16,8 +16,8 @@ from steplens.errors import NotEstimable
 from steplens.interp.sae.corpus import Corpus
 from steplens.interp.sae.memory import TOKENS_AT_ONCE
 from steplens.models.hooks import read_activations
+from steplens.models.scorers.layouts import windows_of
 from steplens.models.scorers.prm import RewardModel
-from steplens.models.scorers.windows import windows_of
 
 _UNCUT = Scoring(overflow="extend")
 

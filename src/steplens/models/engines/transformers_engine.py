@@ -1,4 +1,4 @@
-"""Continuous batching on a transformers model."""
+"""Continuous batching on a transformers model. A sequence's tokens depend on its own seed alone."""
 
 import random
 from collections import deque
@@ -13,6 +13,7 @@ import torch
 from steplens.config.models import Sampling
 from steplens.config.reflection import Positions
 from steplens.config.runtime import Runtime
+from steplens.errors import InputError
 from steplens.models.branches import Token
 from steplens.models.codec import Codec
 from steplens.models.devices import Batcher, is_out_of_memory
@@ -24,9 +25,10 @@ from steplens.models.engines.base import (
     SteeringVector,
     passes_until_refill,
 )
-from steplens.models.engines.sampling import draw_tokens
 from steplens.models.hooks import edit_output, logits_of
 from steplens.models.prefixes import Batch, PrefixStore
+
+_LIKELY_NUCLEUS = 256
 
 
 @dataclass
@@ -208,3 +210,32 @@ class TransformersEngine(Engine):
             gates.append(at_boundary or self._positions == "generated")
         # A step ends only at a separator that lies wholly in its own text.
         return gates, "" if request.one_step else tail
+
+
+def draw_tokens(logits: torch.Tensor, uniforms: torch.Tensor, sampling: Sampling) -> torch.Tensor:
+    """Invert each row's distribution: float32 [n, vocabulary] and [n] in [0, 1) give [n] ids."""
+    if not logits.amax(-1).isfinite().all():
+        raise InputError("the policy's logits are not finite; try `runtime: {dtype: float32}`")
+    if sampling.temperature == 0:
+        return logits.argmax(-1)
+    probabilities = (logits / sampling.temperature).softmax(-1)
+    if sampling.top_k == 0 and sampling.top_p == 1:
+        return _invert(probabilities, uniforms)
+    vocabulary = logits.shape[-1]
+    top, ids = probabilities.topk(min(sampling.top_k or _LIKELY_NUCLEUS, vocabulary))
+    if sampling.top_k:
+        top = top / top.sum(-1, keepdim=True)
+    elif (top.sum(-1) < sampling.top_p).any():
+        # Sorting the whole vocabulary is slow, and rarely needed.
+        top, ids = probabilities.sort(-1, descending=True)
+    if sampling.top_p < 1:
+        top = top * (top.cumsum(-1) - top < sampling.top_p)
+    return ids.gather(1, _invert(top, uniforms)[:, None])[:, 0]
+
+
+def _invert(weights: torch.Tensor, uniforms: torch.Tensor) -> torch.Tensor:
+    cumulative = weights.cumsum(-1)
+    total = cumulative[:, -1:]
+    # Kept below the total, so that rounding cannot select a token of weight zero.
+    target = torch.minimum(uniforms[:, None] * total, total.nextafter(torch.zeros_like(total)))
+    return torch.searchsorted(cumulative, target, right=True)[:, 0]

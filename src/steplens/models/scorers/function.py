@@ -5,8 +5,7 @@ from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import suppress
 from typing import Any, Self
 
-from steplens.core.function_log import keep_example
-from steplens.core.functions import described, load_function
+from steplens.core.functions import described, keep_example, load_function
 from steplens.core.records import Solution
 from steplens.errors import InputError
 from steplens.models.scorers.base import ScoringError, StepScore, logit_of

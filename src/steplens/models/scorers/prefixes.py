@@ -9,8 +9,7 @@ from steplens.core.records import Solution
 from steplens.models.scorers.base import Scorer, StepScore
 
 if TYPE_CHECKING:
-    from steplens.models.scorers.layouts import Block
-    from steplens.models.scorers.windows import Cursor
+    from steplens.models.scorers.layouts import Block, Cursor
 
 
 @runtime_checkable

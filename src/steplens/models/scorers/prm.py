@@ -19,11 +19,10 @@ from steplens.models.hub import pin
 from steplens.models.loading import load_backbone, load_once
 from steplens.models.prefixes import PrefixStore
 from steplens.models.scorers.base import StepScore
-from steplens.models.scorers.layouts import Block, Layout, make_layout
+from steplens.models.scorers.layouts import Block, Cursor, Layout, Window, make_layout, windows_of
 from steplens.models.scorers.neutralise import StepEdit, regrouped_cues, step_edits
 from steplens.models.scorers.repair_weights import apply_weights
 from steplens.models.scorers.repairs import read_repair
-from steplens.models.scorers.windows import Cursor, Window, windows_of
 from steplens.models.tokenizer import load_tokenizer
 
 _T = TypeVar("_T")

@@ -108,7 +108,12 @@ def start_repair(folder: Path, base: Checkpoint | None) -> Repair:
     for name in _COPIED:
         if path := find_file(base, name):
             shutil.copyfile(path, folder / name)
-    for name in (*_weight_files(base), *repair.ablations, *repair.tuned):
+    if not (weights := weight_files(base)):
+        raise InputError(
+            f"{base.name}: found no weights to repair; if it only has .bin files and you trust "
+            "their publisher, set `allow_pickle: true` for this model"
+        )
+    for name in (*weights, *repair.ablations, *repair.tuned):
         _link(required_file(base, name).resolve(), folder / name)
     return replace(repair, note=None)
 
@@ -166,19 +171,20 @@ def required_file(checkpoint: Checkpoint, name: str) -> Path:
     return path
 
 
-def _weight_files(base: Checkpoint) -> list[str]:
+def weight_files(base: Checkpoint) -> list[str]:
+    """The names of its weight files, after that of their index if it has one; or none."""
     for name in _WEIGHTS if base.allow_pickle else _WEIGHTS[:1]:
         if index := find_file(base, f"{name}.index.json"):
             shards = sorted(set(read_json(index).get("weight_map", {}).values()))
             if any(Path(shard).name != shard for shard in shards):
                 raise corrupt(index, "it names a file outside its folder")
+            # A shard's suffix decides how it is read, so it must not bring in a pickle unasked.
+            if any(Path(shard).suffix != Path(name).suffix for shard in shards):
+                raise corrupt(index, "it names a file of another format")
             return [f"{name}.index.json", *shards]
         if find_file(base, name):
             return [name]
-    raise InputError(
-        f"{base.name}: found no weights to repair; if it only has .bin files and you trust "
-        "their publisher, set `allow_pickle: true` for this model"
-    )
+    return []
 
 
 def _link(source: Path, link: Path) -> None:
