@@ -41,7 +41,7 @@ test-spoiling: setup
 test-grpo: setup
 	$(BIN)/pytest -s tests/rl/grpo_study.py
 
-test-pools: setup test-grpo
+test-pools: setup test-grpo test-spoiling
 	$(BIN)/pytest tests/selection/pools_study.py
 
 test-gpu: setup
