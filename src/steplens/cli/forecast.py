@@ -56,7 +56,7 @@ class Forecast:
         self.lengths: dict[tuple[str, str], Lengths] = {}
         """Those of the runs' traces that this study would sample too."""
         texts: dict[tuple[str, str], Text] = {}
-        attempts = {}
+        attempts: dict[tuple[str, str], float] = {}
         for run in self.runs:
             for key, text in self._traces_of(run, maker):
                 self.lengths[key], texts[key] = run.lengths[key], text
@@ -188,12 +188,14 @@ class Forecast:
         for run in self.runs:
             past = [(each, self._as_own(each)) for each in run.jobs]
             makers = {job.outputs[0]: job for _, job in past}
+            recorded: dict[tuple[str, ...], int] = {k: v.traces for k, v in run.lengths.items()}
+            if run.folder == root(self.study):
+                recorded.update(self._gpu.recorded)
             model = replace(
                 self._gpu if on_gpu else self._cpu,
                 maker=makers.get,
                 problem_counts=run.problems,
-                recorded={key: each.traces for key, each in run.lengths.items()}
-                | ({} if run.folder != root(self.study) else self._gpu.recorded),
+                recorded=recorded,
                 written={job.outputs[0]: each.lengths for each, job in past if each.lengths},
             )
             for usage, job in past:
