@@ -9,9 +9,8 @@ from sklearn.metrics import roc_auc_score
 from steplens.config.guidance import Statistics
 from steplens.core.records import Solution
 from steplens.core.stats.bootstrap import Bootstrap
-from steplens.diagnosis.causes import Measurements, cause_table, diagnosis_table
+from steplens.diagnosis.causes import Measurements, cause_table, diagnosis_table, rewrite_table
 from steplens.diagnosis.context import context_table, placed_steps, plan_cuts, score_cuts
-from steplens.diagnosis.rewrites import rewrite_table
 from steplens.diagnosis.schemas import ABLATED_ERRORS, NEUTRAL, VARIANTS
 from steplens.models.scorers.function import FunctionScorer
 

@@ -16,10 +16,9 @@ from steplens.config.guidance import Statistics
 from steplens.core.activations import read_layer, read_rows
 from steplens.core.storage import read_provenance, read_traces
 from steplens.errors import InputError
-from steplens.reflection.boundaries import marked_steps
 from steplens.reflection.direction import Directions, fit_contrast
 from steplens.reflection.quality import judge_contrast
-from steplens.reflection.segments import reflection_starts, segment
+from steplens.reflection.segments import marked_steps, reflection_starts, segment
 
 R1, TINY = ({"policy": name, "dataset": "a"} for name in ("r1", "tiny"))
 SURE, UNSURE = ([f"So x is {n}{end}" for n in range(60)] for end in (".", ", or is it?"))

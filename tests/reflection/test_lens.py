@@ -10,8 +10,8 @@ from steplens.errors import NotEstimable
 from steplens.models.devices import Batcher
 from steplens.models.hooks import edit_output, read_activations
 from steplens.reflection import neurons
-from steplens.reflection.boundaries import Boundary, Reading
 from steplens.reflection.neurons import control_neurons, respond
+from steplens.reflection.segments import Boundary, Reading
 from steplens.reflection.vocabulary import tokens_of, word_tokens
 
 

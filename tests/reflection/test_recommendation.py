@@ -10,8 +10,7 @@ from scipy import stats
 from steplens.config.guidance import Statistics
 from steplens.core.stats import intervals as noninferiority
 from steplens.core.stats.intervals import lower_bound, problems_needed
-from steplens.reflection.recommendation import recommend, recommend_pooled
-from steplens.reflection.sweep import Run, pooled
+from steplens.reflection.sweep import Run, pooled, recommend, recommend_pooled
 
 STATISTICS, MARGIN = Statistics(resamples=20), 0.02
 

@@ -3,8 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from steplens.core.step_types import opens_reflection
-from steplens.reflection.boundaries import last_token
-from steplens.reflection.segments import reflection_starts, segment
+from steplens.reflection.segments import last_token, reflection_starts, segment
 
 
 def pieces(trace):

@@ -7,8 +7,7 @@ import polars as pl
 
 from steplens.config.guidance import Statistics
 from steplens.core.rows import LABELS, row_of, schema_of, table_of
-from steplens.reflection.recommendation import recommend_pooled
-from steplens.reflection.sweep import Run
+from steplens.reflection.sweep import Run, recommend_pooled
 from steplens.report.contents import DECISION, Results, all_tables, findings_of
 from steplens.report.wording import as_text
 from steplens.selection.samples import Samples

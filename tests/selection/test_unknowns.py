@@ -11,8 +11,8 @@ import pytest
 import steplens
 from steplens.config.guidance import Statistics, Voting
 from steplens.core.records import Candidate, Trace
+from steplens.selection.accuracy import verdict_table, with_unparsed
 from steplens.selection.samples import Samples
-from steplens.selection.verdicts import verdict_table, with_unparsed
 
 
 def pool(columns, problems=100):

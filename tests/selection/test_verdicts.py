@@ -4,8 +4,7 @@ import polars as pl
 import pytest
 
 from steplens.config.guidance import Statistics, Voting
-from steplens.selection.accuracy import accuracy_table
-from steplens.selection.verdicts import verdict_table
+from steplens.selection.accuracy import accuracy_table, verdict_table
 
 
 def grades(**answers):

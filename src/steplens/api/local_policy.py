@@ -27,10 +27,16 @@ from steplens.models.engines.generation import Sampler
 from steplens.models.engines.transformers_engine import TransformersEngine
 from steplens.models.hooks import block, read_activations
 from steplens.models.loading import load_causal_lm
-from steplens.reflection.boundaries import Side, locate, marked_steps, marked_text
 from steplens.reflection.direction import fit_contrast
 from steplens.reflection.quality import ControlRow, judge_contrast
-from steplens.reflection.segments import reflection_starts, segment
+from steplens.reflection.segments import (
+    Side,
+    locate,
+    marked_steps,
+    marked_text,
+    reflection_starts,
+    segment,
+)
 from steplens.reflection.states import read_places
 
 

@@ -12,18 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
-from steplens.cli.options import (
-    Join,
-    Prms,
-    Reading,
-    Scale,
-    Scores,
-    Signature,
-    Tokenizer,
-    Weights,
-    given,
-    with_option_groups,
-)
+from steplens.cli import options
 from steplens.cli.run import AsJson, FailOn, Output, chosen_on_change, run_snakemake
 from steplens.config.load import yaml_text
 from steplens.config.specs import root
@@ -37,7 +26,7 @@ _NOTE = "# To go further, edit it and use `steplens run`.\n"
 _CHECKSUM = "# The next audit replaces this file, unless it is edited. Checksum: "
 
 
-@with_option_groups
+@options.with_option_groups
 def audit(
     files: Annotated[
         list[Path],
@@ -46,9 +35,9 @@ def audit(
             help="One model's responses with golds, or labelled steps; or a folder or pattern.",
         ),
     ],
-    prm: Prms = None,
-    scores: Scores = None,
-    scale: Scale = None,
+    prm: options.Prms = None,
+    scores: options.Scores = None,
+    scale: options.Scale = None,
     aggregate: Annotated[
         str, typer.Option(help="For the headline and the ranking: min, last, product, mean or sum.")
     ] = "min",
@@ -79,12 +68,12 @@ def audit(
     kind: Annotated[
         str | None, typer.Option(help="reasoning or standard. By default the responses tell.")
     ] = None,
-    signature: Signature = None,
-    tokenizer: Tokenizer = None,
-    join: Join = False,
+    signature: options.Signature = None,
+    tokenizer: options.Tokenizer = None,
+    join: options.Join = False,
     *,
-    weights: Weights,
-    reading: Reading,
+    weights: options.Weights,
+    reading: options.Reading,
 ) -> None:
     """Say how to choose among samples, at what cost, and whether a PRM helps.
 
@@ -104,7 +93,7 @@ def audit(
         if not prm:
             _keep_arrow_from_pandas()
         draft, style = Draft(), reading.style()
-        calling = given(signature=signature, tokenizer=tokenizer)
+        calling = options.given(signature=signature, tokenizer=tokenizer)
         for each in prm or []:
             draft.add_prm(each, calling, **weights.settings())
         files_read.enter_context(shared_reading())

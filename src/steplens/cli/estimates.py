@@ -33,7 +33,7 @@ from steplens.importing.samples import read_samples
 from steplens.importing.traces import load_traces
 from steplens.models.hub import layer_count, read_config
 from steplens.models.model_cache import SPARE_BYTES
-from steplens.reflection.recommendation import error_rate
+from steplens.reflection.sweep import error_rate
 from steplens.runner import paths
 from steplens.runner.call_files import CallFile
 from steplens.runner.costs import HALF_BYTES, Cost, PlannedJob, Shape

@@ -12,25 +12,16 @@ from typing import Annotated, Any
 import typer
 
 from steplens.api.entries import ENTRY, entry_of, study_around
-from steplens.cli.options import (
-    PRM_HELP,
-    Checker,
-    File,
-    Reading,
-    Scores,
-    Signature,
-    Tokenizer,
-    Weights,
-    given,
-    with_option_groups,
-)
+from steplens.cli import options
 from steplens.core.records import Solution
 from steplens.core.steps import response_of
 from steplens.errors import InputError
 
 
-@with_option_groups
-def import_file(file: File, scores: Scores = None, *, reading: Reading) -> None:
+@options.with_option_groups
+def import_file(
+    file: options.File, scores: options.Scores = None, *, reading: options.Reading
+) -> None:
     """Show how a file of responses is read: one JSON line for each, and notes on stderr."""
     # Imported here, so that `--help` and the other commands do not wait for Arrow.
     from steplens.importing.labels import holds_labels, solution_rows
@@ -62,8 +53,10 @@ def import_file(file: File, scores: Scores = None, *, reading: Reading) -> None:
     print(table.report.summary(listed=None), file=sys.stderr)
 
 
-@with_option_groups
-def grade_file(file: File, function: Checker = None, *, reading: Reading) -> None:
+@options.with_option_groups
+def grade_file(
+    file: options.File, function: options.Checker = None, *, reading: options.Reading
+) -> None:
     """Grade each response against its gold: one JSON line for each, and the accuracy on stderr."""
     from steplens.grading.grader import Grade, Grader
     from steplens.importing.problems import OR_OWN_GRADES, SUPPLY_PROBLEMS
@@ -103,19 +96,19 @@ def _print(problem: str, response: str, gold: str | None, **more: Any) -> None:
     print(json.dumps({"problem": problem or None, "response": response, "gold": gold, **more}))
 
 
-@with_option_groups
+@options.with_option_groups
 def score(
-    file: File,
-    prm: Annotated[str, typer.Option(metavar="NAME", help=PRM_HELP)],
-    signature: Signature = None,
-    tokenizer: Tokenizer = None,
+    file: options.File,
+    prm: Annotated[str, typer.Option(metavar="NAME", help=options.PRM_HELP)],
+    signature: options.Signature = None,
+    tokenizer: options.Tokenizer = None,
     overflow: Annotated[
         str | None, typer.Option(help="Past the PRM's context: window, extend or error.")
     ] = None,
     device: Annotated[str | None, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")] = None,
     *,
-    weights: Weights,
-    reading: Reading,
+    weights: options.Weights,
+    reading: options.Reading,
 ) -> None:
     """Score the steps of each response with a PRM: one JSON line for each, in the file's order."""
     # Imported here, so that `--help` and the other commands do not wait for Arrow.
@@ -130,10 +123,10 @@ def score(
     from steplens.models.scorers.factory import open_reward, open_scorer
     from steplens.models.scorers.rewards import STAND_IN_IDS
 
-    settings = weights.settings() | given(
+    settings = weights.settings() | options.given(
         overflow=overflow, signature=signature, tokenizer=tokenizer
     )
-    study = study_around("prms", entry_of("prms", prm, **settings), given(device=device))
+    study = study_around("prms", entry_of("prms", prm, **settings), options.given(device=device))
     spec = scorer_spec(study, ENTRY)
     style = reading.style()
     table = open_table(reading.source(file), None)

@@ -10,16 +10,7 @@ from urllib.parse import quote
 
 import typer
 
-from steplens.cli.options import (
-    POLICY_HELP,
-    Join,
-    Prms,
-    Reading,
-    Scale,
-    Scores,
-    Weights,
-    with_option_groups,
-)
+from steplens.cli import options
 from steplens.config.audit import Probes, Sae
 from steplens.config.guidance import Generation, Search
 from steplens.config.load import presets, yaml_text
@@ -40,7 +31,7 @@ _SCHEMA_LINE = "# yaml-language-server: $schema={}\n"
 _TAKES_PRESETS = {"datasets": "Dataset", "policies": "Policy", "prms": "Prm"}
 
 
-@with_option_groups
+@options.with_option_groups
 def init(
     file: Annotated[Path, typer.Argument(help="The study file to write.")] = _DEFAULT,
     traces: Annotated[
@@ -48,11 +39,11 @@ def init(
         typer.Option(metavar="FILE", help="One model's recorded responses. Repeatable."),
     ] = None,
     policy: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help=f"{POLICY_HELP} Repeatable.")
+        list[str] | None, typer.Option(metavar="NAME", help=f"{options.POLICY_HELP} Repeatable.")
     ] = None,
-    prm: Prms = None,
-    scores: Scores = None,
-    scale: Scale = None,
+    prm: options.Prms = None,
+    scores: options.Scores = None,
+    scale: options.Scale = None,
     dataset: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="Problems for --policy: a preset or a file. Repeatable."),
@@ -65,10 +56,10 @@ def init(
         str | None,
         typer.Option("--from", metavar="STUDY", help="Copy a packaged study, such as prm-ood."),
     ] = None,
-    join: Join = False,
+    join: options.Join = False,
     *,
-    weights: Weights,
-    reading: Reading,
+    weights: options.Weights,
+    reading: options.Reading,
 ) -> None:
     """Write a commented study, and its JSON Schema for editors. Never overwrites a file.
 

@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 from steplens.core.cues import cue_from_json
 from steplens.core.findings import Caveat, Evidence, Finding, conclude
-from steplens.diagnosis.causes import CauseRow, DiagnosisRow
+from steplens.diagnosis.causes import CauseRow, DiagnosisRow, RewriteRow
 from steplens.diagnosis.context import ContextRow
 from steplens.diagnosis.observations import Sensitivity
 from steplens.diagnosis.quality import GroupRow, QualityRow, ReliabilityRow
-from steplens.diagnosis.rewrites import RewriteRow
 from steplens.diagnosis.schemas import Carrier, FeatureEffect
 from steplens.diagnosis.shortcuts import Shortcut
 from steplens.importing.findings import CORPUS_CAVEATS, corpus_caveats

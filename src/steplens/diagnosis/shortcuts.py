@@ -176,10 +176,8 @@ def _trials(
 ) -> Iterator[_Trial]:
     turn = editor.add if adds else editor.remove
     for observation in observations:
-        steps, keep = (
-            [*observation.site.steps[:-1], observation.text],
-            observation.error.at if observation.error else None,
-        )
+        steps = [*observation.site.steps[:-1], observation.text]
+        keep = observation.error.at if observation.error else None
         edit = turn(steps, keep)
         if edit is None or cue.holds(edit.neutral) == adds:
             continue

@@ -90,10 +90,8 @@ def _counts_the_questions_options(table: Table) -> bool:
         return any(map(table.find, _POSITIONS)) and not table.candidates("gold")
     are_values = True
     for row in table.rows():
-        gold, options = (
-            str(table.cell(row, "gold")),
-            split_options(str(table.cell(row, "problem")))[1],
-        )
+        gold = str(table.cell(row, "gold"))
+        options = split_options(str(table.cell(row, "problem")))[1]
         if not (options and gold in map(str, range(len(options) + 1))):
             return False
         are_values &= any(re.search(rf"(?<!\d){gold}(?!\d)", option) for option in options)

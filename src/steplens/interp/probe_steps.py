@@ -69,10 +69,8 @@ def read_steps(
     """The steps with their rewards, and their activations [steps, layers, width]."""
     rows, sequences, positions = [], [], []
     for chosen in sampled:
-        trace, wanted = (
-            (chosen.dataset, chosen.solution.problem_id, chosen.sample),
-            set(chosen.steps),
-        )
+        trace = (chosen.dataset, chosen.solution.problem_id, chosen.sample)
+        wanted = set(chosen.steps)
         for window in prm.windows(chosen.solution):
             if steps := [step for step in window.steps if step.index in wanted]:
                 sequences.append(window.ids[: steps[-1].reward_at + 1])

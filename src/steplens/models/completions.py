@@ -189,10 +189,8 @@ class Completions:
             sent.pop("top_logprobs", None)
         if self._is_ollama and (native := ollama.post(self.client, sent, cap)) is not None:
             return native
-        path, cap_name = (
-            "/chat/completions" if "messages" in body else "/completions",
-            self._cap_name,
-        )
+        path = "/chat/completions" if "messages" in body else "/completions"
+        cap_name = self._cap_name
         answer = self.client.post(path, sent | {cap_name: cap}, _FORBIDDEN)
         if (
             isinstance(answer, Refusal)

@@ -11,20 +11,11 @@ from typing import Any, Self
 import torch
 from transformers import AttentionInterface
 
-from steplens.models import ragged_kernels
-from steplens.models.branches import (
-    TRUNK,
-    Gate,
-    Token,
-    attention_named,
-    known_slots,
-    trunk_tokens,
-    with_spare,
-)
+from steplens.models import branches, ragged_kernels
 from steplens.models.graphs import Graphs
 
 _NAME = "steplens_ragged"
-_TOKEN_FIELDS = len(Token._fields)
+_TOKEN_FIELDS = len(branches.Token._fields)
 # Below this many tokens, launching a pass's kernels takes longer than running them.
 _MOST_REPLAYED, _FEWEST_REPLAYED = 512, 8
 
@@ -44,13 +35,13 @@ class Row:
 
     def rewind(self, ids: Sequence[int]) -> None:
         """Make the longest known start of `ids` the trunk. Only a chosen branch has to move."""
-        slots = known_slots(self.owners, self.tokens, ids)
+        slots = branches.known_slots(self.owners, self.tokens, ids)
         kept = min(self.trunk, len(slots))
         if slots and slots[-1] != len(slots) - 1:
             moved = torch.tensor(slots[kept:]).to(self.states.device, non_blocking=True)
             self.states[:, :, :, kept : len(slots)] = self.states.index_select(3, moved)
         self.trunk = len(slots)
-        self.tokens, self.owners = list(ids[: self.trunk]), [TRUNK] * self.trunk
+        self.tokens, self.owners = list(ids[: self.trunk]), [branches.TRUNK] * self.trunk
 
     def detached(self) -> Self:
         return self
@@ -58,7 +49,7 @@ class Row:
     def reserve(self, more: int) -> None:
         used, states, marks = len(self.tokens), self.states, self.marks
         if used + more > marks.shape[1]:
-            capacity = with_spare(used + more)
+            capacity = branches.with_spare(used + more)
             self.states = states.new_empty(*states.shape[:3], capacity, states.shape[4])
             self.marks = marks.new_empty(2, capacity)
             self.states[:, :, :, :used] = states[:, :, :, :used]
@@ -77,7 +68,7 @@ class _Pass:
 class Reader:
     """Runs a model on new tokens of any rows."""
 
-    def __init__(self, backbone: Any, batch_tokens: int, gate: Gate) -> None:
+    def __init__(self, backbone: Any, batch_tokens: int, gate: branches.Gate) -> None:
         self.backbone = backbone
         self.graphs = Graphs(backbone)
         self._batch_tokens = batch_tokens
@@ -96,22 +87,22 @@ class Reader:
         rows, missing = [row or Row(self.backbone) for row in known], []
         for index, (row, ids) in enumerate(zip(rows, trunks, strict=True)):
             row.rewind(ids)
-            missing.append(trunk_tokens(ids, row.trunk, gates[index] if gates else None))
+            missing.append(branches.trunk_tokens(ids, row.trunk, gates[index] if gates else None))
         for _ in self.passes(rows, missing, replay=False):
             pass
         return RaggedBatch(self, rows, replay and self.graphs.usable(self._gate.hooks))
 
     def passes(
-        self, rows: Sequence[Row], new: Sequence[Sequence[Token]], *, replay: bool
+        self, rows: Sequence[Row], new: Sequence[Sequence[branches.Token]], *, replay: bool
     ) -> Iterator[torch.Tensor]:
         """Append each row's tokens, and give their final-normed states [tokens, width]."""
-        passes: list[tuple[list[Token], list[int]]] = []
+        passes: list[tuple[list[branches.Token], list[int]]] = []
         for row, own in zip(rows, new, strict=True):
             row.reserve(len(own))
             slot, start = len(row.tokens), 0
             row.tokens += [token.id for token in own]
             row.owners += [token.owner for token in own]
-            row.trunk += sum(token.owner == TRUNK for token in own)
+            row.trunk += sum(token.owner == branches.TRUNK for token in own)
             place = row.states.data_ptr(), row.marks.data_ptr(), row.marks.shape[1], row.trunk
             while start < len(own):
                 if not passes or len(passes[-1][0]) == self._batch_tokens:
@@ -123,7 +114,7 @@ class Reader:
                 start += count
         return (self._run(tokens, tiles, replay) for tokens, tiles in passes)
 
-    def _run(self, tokens: list[Token], tiles: list[int], replay: bool) -> torch.Tensor:
+    def _run(self, tokens: list[branches.Token], tiles: list[int], replay: bool) -> torch.Tensor:
         count = len(tokens)
         replay = replay and count <= _MOST_REPLAYED
         # A graph has one shape, so a few sizes serve all. Tiles of no tokens do nothing.
@@ -136,7 +127,10 @@ class Reader:
         def forward(table: torch.Tensor) -> torch.Tensor:
             ids, owners, positions, gates = table[: _TOKEN_FIELDS * size].view(-1, size)
             tiles = table[_TOKEN_FIELDS * size :].view(-1, ragged_kernels.TILE_FIELDS)
-            with attention_named(self.backbone.config, _NAME), self._gate.opened(gates[None]):
+            with (
+                branches.attention_named(self.backbone.config, _NAME),
+                self._gate.opened(gates[None]),
+            ):
                 output = self.backbone(
                     input_ids=ids[None],
                     position_ids=positions[None],
@@ -161,7 +155,7 @@ class RaggedBatch:
     replay: bool
 
     def read(
-        self, rows: Sequence[Sequence[Token]], wanted: Sequence[int] | None = None
+        self, rows: Sequence[Sequence[branches.Token]], wanted: Sequence[int] | None = None
     ) -> torch.Tensor:
         states = torch.cat(list(self.reader.passes(self.rows, rows, replay=self.replay)))
         return states if wanted is None else states[list(wanted)]

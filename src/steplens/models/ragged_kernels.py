@@ -61,11 +61,9 @@ def _store(
     states = tl.multiple_of(tl.load(tile).to(tl.pointer_type(key.dtype.element_ty)), 16)
     marks, capacity = tl.load(tile + 1).to(tl.pointer_type(tl.int32)), tl.load(tile + 2)
     each, columns = tl.arange(0, BLOCK), tl.arange(0, PADDED)[None, :]
-    tokens, live, slots = (
-        tl.load(tile + 4) + each,
-        each < tl.load(tile + 5),
-        tl.load(tile + 6) + each,
-    )
+    tokens = tl.load(tile + 4) + each
+    live = each < tl.load(tile + 5)
+    slots = tl.load(tile + 6) + each
     inside = live[:, None] & (columns < SIZE)
     source = (tokens[:, None] * HEADS + head) * SIZE + columns
     target = states + ((2 * layer * HEADS + head) * capacity + slots[:, None]) * SIZE + columns

@@ -25,8 +25,7 @@ from steplens.models.engines.generation import Sampler
 from steplens.models.engines.policy import Finished, SampleRequest, share_time
 from steplens.models.loading import read_tensors
 from steplens.models.tokenizer import encode_markup
-from steplens.reflection.boundaries import last_token
-from steplens.reflection.segments import reflection_starts
+from steplens.reflection.segments import last_token, reflection_starts
 
 _FINAL_CHANNEL = "<|end|><|start|>assistant<|channel|>final<|message|>"
 

@@ -8,9 +8,8 @@ from steplens.reflection.joint import JointRow, MeanActivation
 from steplens.reflection.layer_choice import LayerTrial
 from steplens.reflection.neuron_effects import NeuronRow
 from steplens.reflection.quality import ControlRow, LayerQuality, Point, Transfer
-from steplens.reflection.recommendation import Advice, Recommendation
 from steplens.reflection.segments import SegmentRow
-from steplens.reflection.sweep import SweepRow
+from steplens.reflection.sweep import Advice, Recommendation, SweepRow
 from steplens.report.contents import DECISION, Json, Results, Table, section
 from steplens.report.published import Exhibit, Line, Ours, Pair
 from steplens.report.wording import (

@@ -10,7 +10,7 @@ from steplens.config.guidance import Statistics, Voting
 from steplens.core.rows import row_of, table_of
 from steplens.core.stats.comparison import Columns, Comparison, gain_columns
 from steplens.core.stats.intervals import mean_interval
-from steplens.selection.verdicts import ACCURACIES, verdict_table
+from steplens.selection.accuracy import ACCURACIES, verdict_table
 
 
 class Activation(NamedTuple):

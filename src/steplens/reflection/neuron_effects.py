@@ -28,7 +28,6 @@ class NeuronRow:
     """A row of the table `neurons` describes an MLP neuron that promotes reflection words."""
 
     layer: int | None = None
-    """This is the block of the model, counted from 0."""
     neuron: int | None = None
     """This is the neuron's number in its layer."""
     top_tokens: list[str] | None = None
@@ -55,15 +54,11 @@ class NeuronRow:
     ablated_effect: float | None = None
     """Zeroing the listed neurons changes the chance by this much."""
     ablated_low: float | None = None
-    """This is the lower end of the interval of `ablated_effect`."""
     ablated_high: float | None = None
-    """This is the upper end of the interval of `ablated_effect`."""
     control_effect: float | None = None
     """Zeroing the random neurons changes the chance by this much."""
     control_low: float | None = None
-    """This is the lower end of the interval of `control_effect`."""
     control_high: float | None = None
-    """This is the upper end of the interval of `control_effect`."""
     reflection_tokens: int | None = None
     """This many of `top_tokens` are reflection tokens."""
     checkpoints: int | None = None
@@ -71,7 +66,6 @@ class NeuronRow:
     terminations: int | None = None
     """This many terminations were read."""
     note: str | None = None
-    """It says why a number is missing, or what limits it."""
 
 
 def ablation_effects(observations: pl.DataFrame, statistics: Statistics, seed: int) -> NeuronRow:

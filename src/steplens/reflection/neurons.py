@@ -15,8 +15,8 @@ import torch
 
 from steplens.errors import NotEstimable
 from steplens.models.hooks import logits_of
-from steplens.reflection.boundaries import Reading
 from steplens.reflection.neuron_effects import Observation
+from steplens.reflection.segments import Reading
 from steplens.reflection.vocabulary import tokens_of
 
 # Value vectors whose logits exist at once: 300 MB in float32 for 152,000 tokens.
@@ -188,10 +188,8 @@ def respond(
             # The block's own pass follows the boosted one, and overwrites what that recorded here.
             hooks.enter_context(modules[layer].register_forward_pre_hook(record(plain, layer)))
             if directions is not None and layer > 0:
-                block, hook = (
-                    model.base_model.layers[layer],
-                    partial(boost, layer, directions[layer - 1]),
-                )
+                block = model.base_model.layers[layer]
+                hook = partial(boost, layer, directions[layer - 1])
                 hooks.enter_context(block.register_forward_pre_hook(hook, with_kwargs=True))
         intact = probability([])
     probabilities = torch.stack([intact, probability(zeroed), probability(controls)], 1)

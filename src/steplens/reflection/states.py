@@ -12,7 +12,7 @@ from steplens.core.rows import table_of
 from steplens.models.codec import Codec
 from steplens.models.devices import Batcher
 from steplens.models.hooks import read_activations
-from steplens.reflection.boundaries import Marked, Place, places_of
+from steplens.reflection.segments import Marked, Place, places_of
 
 
 def read_states(

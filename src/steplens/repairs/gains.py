@@ -15,8 +15,8 @@ from steplens.config.guidance import Statistics
 from steplens.core.rows import table_of
 from steplens.core.stats.comparison import Columns, Comparison, Outcomes, compare, gain_columns
 from steplens.core.stats.seeds import hold_out
+from steplens.selection.accuracy import ACCURACIES
 from steplens.selection.samples import one_sample
-from steplens.selection.verdicts import ACCURACIES
 
 # As validation problems are to test problems by default.
 _CHOOSING_SHARE = 1 / 3

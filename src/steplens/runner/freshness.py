@@ -20,16 +20,7 @@ import pyarrow.parquet as pq
 from steplens.config.runtime import Runtime
 from steplens.errors import InputError
 from steplens.models.scorers.repairs import migrate_repair
-from steplens.runner.adoption import (
-    EARLIER,
-    adopted,
-    doubts_about,
-    forget_earlier_command,
-    migrated,
-    modified_at,
-    snakemake_note,
-    timestamp_file,
-)
+from steplens.runner import adoption
 from steplens.runner.calls import Call, validated
 from steplens.runner.dependencies import (
     DEVICE,
@@ -97,7 +88,7 @@ class Changes:
         changes = set(doubts)
         for dependency in dependencies:
             has_id = isinstance(dependency, Function | ServedModel)
-            before = recorded.get(dependency.name, EARLIER if has_id else None)
+            before = recorded.get(dependency.name, adoption.EARLIER if has_id else None)
             now = self._now(dependency, recorded.get(DEVICE), before)
             if before and now and before != now:
                 changes.add(dependency.change(before, now))
@@ -255,12 +246,12 @@ class Freshness:
         self._times[node] = newest
         for path in (*node.outputs, node.benchmark):
             if self._compares:
-                forget_earlier_command(path)
+                adoption.forget_earlier_command(path)
             with suppress(OSError):
-                if modified_at(Path(path)) < newest:
-                    os.utime(timestamp_file(Path(path)), (newest + 1e-3, newest + 1e-3))
+                if adoption.modified_at(Path(path)) < newest:
+                    os.utime(adoption.timestamp_file(Path(path)), (newest + 1e-3, newest + 1e-3))
                 if path != node.benchmark:
-                    self._times[node] = max(self._times[node], modified_at(Path(path)))
+                    self._times[node] = max(self._times[node], adoption.modified_at(Path(path)))
 
     def _intact(self, node: Node) -> Record | None:
         """The job's record, unless it is stale for anything but a dependency."""
@@ -291,7 +282,9 @@ class Freshness:
         has_code = are_intact and self._has_version(node, record.code, code)
         if not (has_code or self._touches):
             return None
-        doubts = doubts_about(node.call, node.outputs[0], record.finished) if is_old else set()
+        doubts = (
+            adoption.doubts_about(node.call, node.outputs[0], record.finished) if is_old else set()
+        )
         record, changes = self._changes.compare(node.call, replace(record, code=code), doubts)
         if changes and facts_of(node.call.stage).recheck and _gives_the_same(node, self._data_dir):
             record, changes = self._changes.renewed(node.call, record), set()
@@ -320,12 +313,12 @@ class Freshness:
         producers = [*filter(None, before.values())]
         if record is None and all(map(_exists, node.outputs)):
             after = max((each.finished for each in producers), default=0)
-            record = adopted(call, node.outputs, inputs, after, self._data_dir)
+            record = adoption.adopted(call, node.outputs, inputs, after, self._data_dir)
         if record is None:
             return None
         if is_old := record.dependencies is None:
             renamed = {old: new for each in producers for old, new in each.renamed.items()}
-            record = migrated(record, call, node.outputs, renamed, self._data_dir)
+            record = adoption.migrated(record, call, node.outputs, renamed, self._data_dir)
         if (record.call, record.inputs) != (call.id, inputs):
             return None
         outputs = {relative(root, p): content_digest(Path(p)) for p in node.outputs if _exists(p)}
@@ -351,7 +344,7 @@ class Freshness:
         self._touchable[node] = record
         if all(map(_exists, node.outputs)):
             first, file = Path(node.outputs[0]).absolute(), node.record_file.absolute()
-            atexit.register(_accept_if_touched, record, first, modified_at(first), file)
+            atexit.register(_accept_if_touched, record, first, adoption.modified_at(first), file)
 
     def _save(self, node: Node, record: Record, *, is_adopted: bool) -> None:
         # A colleague may look at a folder without the right to write to it.
@@ -359,11 +352,11 @@ class Freshness:
             migrate_repair(Path(node.outputs[0]))
             record.write(node.record_file)
             for output in node.outputs if is_adopted and self._compares else []:
-                snakemake_note(output).unlink(missing_ok=True)
+                adoption.snakemake_note(output).unlink(missing_ok=True)
 
 
 def _accept_if_touched(offered: Record, output: Path, before: float, record_file: Path) -> None:
-    if output.exists() and modified_at(output) != before:
+    if output.exists() and adoption.modified_at(output) != before:
         offered.write(record_file)
 
 

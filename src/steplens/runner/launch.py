@@ -22,14 +22,7 @@ from typing import Any
 
 from steplens.errors import InputError
 from steplens.models.driver import refuse_unusable_gpus
-from steplens.runner.adoption import (
-    EARLIER,
-    as_first_release,
-    earlier_contents,
-    earlier_id,
-    libraries,
-    written_since,
-)
+from steplens.runner import adoption
 from steplens.runner.call_files import CallFile
 from steplens.runner.calls import contents_of, folder_digest, validated
 from steplens.runner.code import files_state
@@ -260,11 +253,9 @@ def _scratch_keys(
     file: CallFile, provenance: dict[str, Any], dependencies: list[Dependency]
 ) -> list[str]:
     """Progress is resumed only under the same call, code, inputs, dependencies and arithmetic."""
-    call, values, packages = (
-        file.call,
-        provenance["dependencies"],
-        libraries(provenance["packages"]),
-    )
+    call = file.call
+    values = provenance["dependencies"]
+    packages = adoption.libraries(provenance["packages"])
     inputs = [provenance["input_digests"][relative(call.root, path)] for path in call.inputs]
 
     def key(call: object, packages: object) -> str:
@@ -278,19 +269,21 @@ def _scratch_keys(
     ids = ids_of(dependencies, values)
     own = key([call.id, file.code, *filter(None, [commits, ids])], packages)
     saved = resume_folder(Path(file.outputs[0]))
-    if not saved.exists() or {*ids.values()} - {EARLIER}:
+    if not saved.exists() or {*ids.values()} - {adoption.EARLIER}:
         return [own]
     # Earlier releases keyed their progress by less, so it must be newer than the models.
     moment = saved.stat().st_mtime
     references = [each.reference for each in dependencies if isinstance(each, HubModel)]
-    if written_since(call, moment) or any(
+    if adoption.written_since(call, moment) or any(
         r.exists() and r.stat().st_mtime > moment for r in references
     ):
         return [own]
     stated = ("stage", "arguments", "inputs", "contents", "code")
-    then = as_first_release(provenance | {"contents": earlier_contents(call, file.data_dir)})
+    then = adoption.as_first_release(
+        provenance | {"contents": adoption.earlier_contents(call, file.data_dir)}
+    )
     first = [key({name: each[name] for name in stated}, each["packages"]) for each in then]
-    return [own, key([earlier_id(call, file.data_dir), file.code], packages), *first]
+    return [own, key([adoption.earlier_id(call, file.data_dir), file.code], packages), *first]
 
 
 def _link(source: Path, target: Path) -> None:

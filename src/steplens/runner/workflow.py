@@ -24,6 +24,7 @@ from steplens.config.runtime import Runtime
 from steplens.config.specs import runtime_of, widest_runtime
 from steplens.config.study import Study, suggest
 from steplens.errors import InputError
+from steplens.runner import scheduling
 from steplens.runner.call_files import CallFile
 from steplens.runner.code import PACKAGE, files_state
 from steplens.runner.dependencies import Pins
@@ -34,21 +35,6 @@ from steplens.runner.gpus import gpus_needed, runs_model, shared_gpus
 from steplens.runner.graph import Graph, Node, fill
 from steplens.runner.paths import LIST_CALLS, PILOT, data_dir, root
 from steplens.runner.records import PARTIAL, Folder, locked
-from steplens.runner.scheduling import (
-    RESOURCES,
-    Load,
-    Site,
-    choose_groups,
-    jobs_per_gpu,
-    lift_default_rate_limit,
-    loads_of,
-    may_use_vllm,
-    pass_on_groups,
-    priority,
-    request,
-    require_gpu_memory,
-    split_evenly,
-)
 from steplens.runner.stage import facts_of
 from steplens.runner.usage import PlannedJob
 from steplens.runner.versions import version_of
@@ -82,9 +68,9 @@ class Jobs:
     ) -> None:
         self._workflow, self._study = workflow, study
         self.graph = Graph(rules, constraints, root(study), data_dir(study))
-        self._site = Site.of(workflow.resource_settings.default_resources or {})
-        self._jobs_per_gpu = jobs_per_gpu(study)
-        self._uses_vllm = may_use_vllm(study.runtime)
+        self._site = scheduling.Site.of(workflow.resource_settings.default_resources or {})
+        self._jobs_per_gpu = scheduling.jobs_per_gpu(study)
+        self._uses_vllm = scheduling.may_use_vllm(study.runtime)
         self._depths: dict[Node, int] = {}
         self._files = files_state()
         self._groups: dict[Path, dict[str, str]] = {}
@@ -148,9 +134,11 @@ class Jobs:
             self._review()
             paths = {name: self.graph.resolve(fill(member, member=name), {}) for name in names}
             nodes = {name: node for name in names if (node := self.graph.producer(paths[name]))}
-            self._groups[place] = choose_groups(self.graph, self._freshness, nodes, place, size)
+            self._groups[place] = scheduling.choose_groups(
+                self.graph, self._freshness, nodes, place, size
+            )
         elif place not in self._groups:
-            fresh = split_evenly(names, size)
+            fresh = scheduling.split_evenly(names, size)
             self._groups[place] = {n: str(place / "_".join(each)) for each in fresh for n in each}
         return self._groups[place]
 
@@ -162,7 +150,7 @@ class Jobs:
 
     def resources(self) -> dict[str, object]:
         """Functions of a job. One that runs no model gets no GPU."""
-        resources = {name: self._resource(name) for name in RESOURCES}
+        resources = {name: self._resource(name) for name in scheduling.RESOURCES}
 
         def local(wildcards: Any, input: Any, attempt: int) -> Any:
             is_shared = self._local_gpus and self._workflow.local_exec
@@ -178,16 +166,16 @@ class Jobs:
     def start(self) -> None:
         """Before the first job. On a cluster, each submitted job or group comes here by itself."""
         if self._is_run:
-            pass_on_groups(self._workflow)
+            scheduling.pass_on_groups(self._workflow)
         if self._is_run and self._workflow.local_exec:
             _allow_workers()
-            lift_default_rate_limit(self._workflow)
+            scheduling.lift_default_rate_limit(self._workflow)
             if self._local_gpus:
                 due = [job for job in self._workflow.dag.needrun_jobs() if job.input.get("call")]
                 nodes = (self._node_of(job.wildcards, job.input) for job in due)
                 for node in filter(self._runs_model, nodes):
                     runtime = runtime_of(self._study, node.wildcards.get("policy"))
-                    require_gpu_memory(node.call.stage, node.call.arguments, runtime)
+                    scheduling.require_gpu_memory(node.call.stage, node.call.arguments, runtime)
 
     def has_made(self, rule: str) -> bool:
         """Whether a run that has ended well needed this rule."""
@@ -286,7 +274,9 @@ class Jobs:
             node = self._node_of(wildcards, input)
             together = self._group_size(node.rule)
             planned = partial(self._minutes, node) if name == "runtime" else None
-            return request(self._study, self._site, node, attempt, together, planned)[name]
+            return scheduling.request(self._study, self._site, node, attempt, together, planned)[
+                name
+            ]
 
         return value
 
@@ -314,11 +304,15 @@ class Jobs:
         is_member = not isinstance(self.graph.stages[node.rule], str)
         return not is_member and runs_model(facts_of(node.call.stage), node.call.arguments)
 
-    def _loads(self, node: Node) -> list[Load]:
-        return loads_of(node.call.stage, node.call.arguments, self._uses_vllm)
+    def _loads(self, node: Node) -> list[scheduling.Load]:
+        return scheduling.loads_of(node.call.stage, node.call.arguments, self._uses_vllm)
 
     def _priority(self, node: Node) -> int:
-        return priority(self._depth(node), self._loads(node)) if self._runs_model(node) else 0
+        return (
+            scheduling.priority(self._depth(node), self._loads(node))
+            if self._runs_model(node)
+            else 0
+        )
 
     def _depth(self, node: Node) -> int:
         if node not in self._depths:

@@ -116,10 +116,8 @@ def _advice(
     goals: Mapping[_Run, list[DeploymentRow]],
 ) -> Iterator[Finding]:
     """What to use, and what it costs. With a budget, that is the best recipe within it."""
-    rows, singles = (
-        list(advised.values()),
-        results.by(STRATEGY_TABLE, "policy", "dataset", strategy=ONE_SAMPLE),
-    )
+    rows = list(advised.values())
+    singles = results.by(STRATEGY_TABLE, "policy", "dataset", strategy=ONE_SAMPLE)
     ones = [row for run in advised for row in singles.get(run, [])]
     kinds = sorted(
         grouped(advised, lambda run: _kind(advised[run])).items(), key=lambda k: -len(k[1])

@@ -13,12 +13,12 @@ from steplens.report import style
 from steplens.report.contents import plot
 from steplens.report.tables import highest_first
 from steplens.report.wording import grouped, number
+from steplens.selection.accuracy import VerdictRow
 from steplens.selection.deployment import ONE_SAMPLE, DeploymentRow
 from steplens.selection.deployment_findings import recipe_name
 from steplens.selection.findings import SEARCH, in_measure, measure_of
 from steplens.selection.ranking import RankingRow
 from steplens.selection.strategies import STRATEGIES
-from steplens.selection.verdicts import VerdictRow
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -31,11 +31,10 @@ from steplens.report.wording import (
     trace_caveats,
     with_caveats,
 )
-from steplens.selection.accuracy import AccuracyRow, RewardRow, ScalingRow
+from steplens.selection.accuracy import AccuracyRow, RewardRow, ScalingRow, VerdictRow
 from steplens.selection.ranking import RankingRow
 from steplens.selection.selection import SelectionRow, comparisons_in, strategy_columns
 from steplens.selection.strategies import STRATEGIES
-from steplens.selection.verdicts import VerdictRow
 
 VERDICTS = Table(
     "verdicts",

@@ -10,10 +10,9 @@ from steplens.config.guidance import Statistics
 from steplens.core.problems import split_of
 from steplens.core.rows import table_of
 from steplens.core.storage import read_provenance, read_solutions, read_table
-from steplens.diagnosis.causes import Measurements, cause_table, diagnosis_table
+from steplens.diagnosis.causes import Measurements, cause_table, diagnosis_table, rewrite_table
 from steplens.diagnosis.context import context_table, placed_steps
 from steplens.diagnosis.quality import group_table, quality_table, rank_on_labels, reliability_table
-from steplens.diagnosis.rewrites import rewrite_table
 from steplens.diagnosis.schemas import ABLATED_ERRORS
 from steplens.importing.labels import solution_cells
 from steplens.runner.job import Job

@@ -18,10 +18,11 @@ from steplens.core.storage import chunked, read_table, read_traces
 from steplens.importing.report import ImportReport
 from steplens.importing.traces import load_texts
 from steplens.models.hub import pin
-from steplens.reflection.boundaries import (
+from steplens.reflection.segments import (
     PER_CLASS,
     Marked,
     Reading,
+    Segment,
     SegmentedTrace,
     Side,
     marked_steps,
@@ -29,7 +30,6 @@ from steplens.reflection.boundaries import (
     readings,
     select_traces,
 )
-from steplens.reflection.segments import Segment
 from steplens.runner.costs import FLOAT_BYTES, Cost, Estimator, PlannedJob
 from steplens.runner.dumps import resumable_dump
 from steplens.runner.job import Job

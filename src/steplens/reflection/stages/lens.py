@@ -13,9 +13,9 @@ from steplens.core.rows import table_of
 from steplens.core.storage import chunked
 from steplens.errors import NotEstimable
 from steplens.models.hub import pin
-from steplens.reflection.boundaries import Reading, readings, select_traces
 from steplens.reflection.direction import Directions
 from steplens.reflection.neuron_effects import NeuronRow, Observation, ablation_effects, with_means
+from steplens.reflection.segments import Reading, readings, select_traces
 from steplens.reflection.vocabulary import tokens_of, word_tokens
 from steplens.runner.costs import Cost, Estimator, PlannedJob
 from steplens.runner.job import Job

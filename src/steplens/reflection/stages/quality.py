@@ -10,16 +10,8 @@ from steplens.config.guidance import Statistics
 from steplens.core.activations import layer_count, read_layer, read_rows
 from steplens.core.rows import table_of
 from steplens.core.storage import read_table
+from steplens.reflection import quality
 from steplens.reflection.direction import Directions
-from steplens.reflection.quality import (
-    ControlRow,
-    LayerQuality,
-    Transfer,
-    judge_contrast,
-    judge_layer,
-    judge_transfers,
-    point_table,
-)
 from steplens.runner.job import Job
 from steplens.runner.stage import Stage
 
@@ -32,12 +24,12 @@ def direction_quality(
     rows, directions = read_rows(dump), Directions.load(direction)
     states_of = partial(read_layer, dump)
     layers = job.progress(range(layer_count(dump)), None, "layers")
-    judged = (judge_layer(n, rows, states_of(n), directions, statistics) for n in layers)
+    judged = (quality.judge_layer(n, rows, states_of(n), directions, statistics) for n in layers)
     left_out = read_table(coverage)["left_out"].item()
-    table = table_of(LayerQuality, (replace(each, left_out=left_out) for each in judged))
+    table = table_of(quality.LayerQuality, (replace(each, left_out=left_out) for each in judged))
     job.write_table(table)
     aurocs, checkpoint = table["validation_auroc"].to_list(), rows["checkpoint"].to_numpy()
-    job.write_table(point_table(aurocs, states_of, checkpoint, directions, seed), 1)
+    job.write_table(quality.point_table(aurocs, states_of, checkpoint, directions, seed), 1)
 
 
 @Stage(id="reflection.direction_transfer", version=2)
@@ -50,12 +42,12 @@ def direction_transfer(
 ) -> None:
     """Try each dataset's direction on the test problems of every other dataset."""
     fitted = {dataset: Directions.load(path) for dataset, path in directions.items()}
-    results: list[Transfer] = []
+    results: list[quality.Transfer] = []
     layers = range(layer_count(next(iter(dumps.values()))))
     for other, layer in job.progress(list(product(dumps, layers)), None, "layers"):
         rows, states = read_rows(dumps[other]), read_layer(dumps[other], layer)
-        results += judge_transfers(other, layer, rows, states, fitted, statistics)
-    job.write_table(table_of(Transfer, results).sort("dataset", "other_dataset", "layer"))
+        results += quality.judge_transfers(other, layer, rows, states, fitted, statistics)
+    job.write_table(table_of(quality.Transfer, results).sort("dataset", "other_dataset", "layer"))
 
 
 @Stage(id="reflection.contrast_quality", version=2)
@@ -69,5 +61,5 @@ def contrast_quality(
 ) -> None:
     """Set a direction against its controls on held-out problems: one row per control."""
     rows, fitted = read_rows(states), Directions.load(direction)
-    judged = judge_contrast(rows, partial(read_layer, states), fitted, negative, statistics)
-    job.write_table(table_of(ControlRow, judged))
+    judged = quality.judge_contrast(rows, partial(read_layer, states), fitted, negative, statistics)
+    job.write_table(table_of(quality.ControlRow, judged))

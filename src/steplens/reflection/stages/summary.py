@@ -10,8 +10,15 @@ from steplens.config.reflection import PAPER_CONTRAST, Cues
 from steplens.core.rows import table_of
 from steplens.core.storage import read_provenance, read_table, read_traces
 from steplens.reflection.joint import Activation, JointRow, activation_table, steered_gain
-from steplens.reflection.recommendation import recommend, recommend_pooled
-from steplens.reflection.sweep import Run, SweepRow, measure, pooled, trace_table
+from steplens.reflection.sweep import (
+    Run,
+    SweepRow,
+    measure,
+    pooled,
+    recommend,
+    recommend_pooled,
+    trace_table,
+)
 from steplens.runner.job import Job
 from steplens.runner.stage import Stage
 

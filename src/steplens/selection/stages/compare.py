@@ -8,8 +8,13 @@ from steplens.config.guidance import Statistics, Voting
 from steplens.core.storage import read_table, read_traces
 from steplens.runner.job import Job
 from steplens.runner.stage import Stage
-from steplens.selection.accuracy import accuracy_table, reward_summary, scaling_table
-from steplens.selection.verdicts import verdict_table, with_unparsed
+from steplens.selection.accuracy import (
+    accuracy_table,
+    reward_summary,
+    scaling_table,
+    verdict_table,
+    with_unparsed,
+)
 
 
 @Stage(id="guidance.compare", version=4)
