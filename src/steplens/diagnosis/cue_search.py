@@ -163,7 +163,7 @@ class Candidates:
         def is_spread(rows: _Rows) -> bool:
             """A word of one or two problems fits their luck, and could not be tested."""
             counts = np.bincount(problems[rows], minlength=len(sizes))
-            return min(map(np.count_nonzero, (counts, counts < sizes))) >= PROBLEMS_A_SIDE
+            return int(min(map(np.count_nonzero, (counts, counts < sizes)))) >= PROBLEMS_A_SIDE
 
         common = [
             (cue, rows)

@@ -19,9 +19,10 @@ def steps_of(source: Source) -> set[int]:
     table = open_table(source, None)
     if source.columns.get("step") == "" or holds_labels(table):
         return set()
+    steps = {step_of_file(str(source.path))}
     if column := choose_step(table):
-        return {step_in(get(row.values, column)) for row in table.rows()} - {None}
-    return {step_of_file(str(source.path))} - {None}
+        steps = {step_in(get(row.values, column)) for row in table.rows()}
+    return {step for step in steps if step is not None}
 
 
 def training_runs(sources: Iterable[Source]) -> list[list[Source]]:

@@ -7,7 +7,8 @@ A frame of rollouts has a row for each sample, with `problem` and `group` (numbe
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -72,8 +73,8 @@ def advantages(rollouts: pl.DataFrame, confidence: float) -> AdvantageRow:
     pushed = mixed.select(pl.sum("up") / pl.sum("wrong"), pl.sum("down") / pl.sum("right"))
     auroc = auroc_bounds(within_auroc, scored, confidence)
     length = mean_bounds(groups.filter("all_wrong"), "by_length", confidence)
-    values = (*shares.row(0), *pushed.fill_nan(None).row(0), *auroc, *length, unscored, ungraded)
-    return AdvantageRow(groups.height, *values)
+    values: list[Any] = [*shares.row(0), *pushed.fill_nan(None).row(0), *auroc, *length]
+    return replace(AdvantageRow(groups.height, *values), unscored=unscored, ungraded=ungraded)
 
 
 def auroc_bounds(

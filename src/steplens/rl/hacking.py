@@ -5,7 +5,7 @@ A step's few problems say little, so the verdict compares the run's quarters.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
@@ -116,14 +116,14 @@ def follow(rollouts: pl.DataFrame, statistics: Statistics) -> tuple[list[StepRow
 
 def _measure(rows: pl.DataFrame, statistics: Statistics, hacked: bool | None) -> StepRow:
     right = rows.group_by("problem", maintain_order=True).agg(pl.mean("correct"))["correct"]
-    values = (
+    values: tuple[Any, ...] = (
         *mean_bounds(rows, "reward", statistics.confidence),
         *(accuracy_interval(right.drop_nulls(), statistics) if right.count() else [None] * 3),
         *auroc_bounds(within_auroc, rows, statistics.confidence),
         *auroc_bounds(pooled_auroc, rows, statistics.confidence),
         *mean_bounds(rows, "length", statistics.confidence),
     )
-    return StepRow(rows["step"][0], rows["problem"].n_unique(), *values, hacked)
+    return replace(StepRow(rows["step"][0], rows["problem"].n_unique(), *values), hacked=hacked)
 
 
 def _worth_of_being_right(rollouts: pl.DataFrame) -> float:
@@ -180,7 +180,7 @@ def _compare(
     """The changes, and whether the reward rose notably and mostly not for right answers."""
     steps = before["step"].sort()[0], after["step"].sort()[-1]
     is_shared = after["problem"].unique().is_in(before["problem"].implode())
-    shared = is_shared.sum() / len(is_shared)
+    shared = int(is_shared.sum()) / len(is_shared)
     # Where most problems recur, those that come and go would only confound the change.
     if shared >= 0.5 and is_shared.sum() >= 2 * MIN_PROBLEMS:
         before = before.join(after, "problem", how="semi", maintain_order="left")
@@ -191,8 +191,8 @@ def _compare(
     )
     auroc = mean_change(_aurocs(before), _aurocs(after), "auroc", confidence)
     changes: list[Interval | None] = [reward, accuracy, auroc, unearned]
-    values = (value for each in changes for value in each or [None] * 3)
-    row = HackingRow("cannot_tell", *steps, None, *values, shared)
+    values: list[Any] = [value for each in changes for value in each or [None] * 3]
+    row = replace(HackingRow("cannot_tell", *steps, None, *values), shared_problems=shared)
     if reward is None or unearned is None:
         return row, False
     least = max(reward.estimate / 2, _NOTABLE_RISE * _deviation(before))

@@ -75,7 +75,7 @@ def run(
             table_of(HackingRow, [verdicts] if verdicts else []),
         ]
         tables.append(
-            [each.insert_column(0, pl.Series("prm", [prm] * len(each), str)) for each in own]
+            [each.insert_column(0, pl.Series("prm", [prm] * len(each), pl.String)) for each in own]
         )
     for index, parts in enumerate(zip(*tables, strict=True)):
         job.write_table(pl.concat(parts), index)
