@@ -35,3 +35,9 @@ repos:
         language: system
         files: ^src/steplens/config/
         pass_filenames: false
+      - id: other-references
+        name: docs/columns.md, commands.md and glossary.md
+        entry: .venv/bin/python docs/write_references.py
+        language: system
+        files: ^(src/.*|docs/write_references)\.py$
+        pass_filenames: false

@@ -14,7 +14,6 @@ from snippets import DOCS, snippets
 
 from steplens.config.load import load_study
 from steplens.core.storage import read_table, write_table
-from steplens.report.page import TERMS
 
 
 @pytest.fixture(scope="module")
@@ -53,11 +52,6 @@ def test_the_notebook_runs(audited, monkeypatch):
             exec("".join(cell["source"]), names)
     assert set(names["shortcuts"]["prm"]) == {"trusting"}
     assert names["rewards"] == pytest.approx([0.95, 0.1])
-
-
-def test_the_glossary_is_the_reports():
-    page = (DOCS / "glossary.md").read_text("utf-8")
-    assert [term for term, meaning in TERMS.items() if f"**{term}**: {meaning}" not in page] == []
 
 
 def test_the_report_is_redrawn_the_same_without_the_inputs(sent):

@@ -56,8 +56,8 @@ def test_the_rules_the_features_and_the_manual_have_the_same_tables(tmp_path):
     in_rules = Rules(tmp_path, ROOT / "config.yaml").names["TABLE_NAMES"]
     assert sorted(table.name for table in declared(Table)) == sorted(in_rules)
     assert {name for figure in all_figures().values() for name in figure.tables} <= in_rules
-    manual = (DOCS / "outputs.md").read_text(encoding="utf-8")
-    assert [name for name in in_rules if f"`{name}`" not in manual] == []
+    manual = (DOCS / "columns.md").read_text(encoding="utf-8")
+    assert [name for name in in_rules if f"### `{name}`" not in manual] == []
 
 
 def test_a_table_is_left_out_with_those_that_it_needs():
