@@ -2,7 +2,6 @@
 # docs/architecture.md explains how a rule is written, and docs/reruns.md what makes it rerun.
 
 import gc
-from functools import cache
 
 # Planning makes many objects and little garbage, so collecting it often only takes time.
 gc.set_threshold(20_000)
@@ -11,7 +10,6 @@ from snakemake.exceptions import WorkflowError
 from snakemake.utils import min_version
 
 from steplens.api.checks import check_sandbox, check_study
-from steplens.config.assumptions import Assumptions
 from steplens.errors import InputError
 from steplens.models.scorers.recorded_scoring import with_recorded_scoring
 from steplens.report.partial import write_partial
@@ -91,14 +89,6 @@ include: "workflow/rules/reflection_common.smk"
 include: "workflow/rules/reflection.smk"
 include: "workflow/rules/report_contents.smk"
 include: "workflow/rules/report.smk"
-
-
-@cache
-def forecast():
-    """Made only for a cluster, since it reads the measurements of earlier runs."""
-    from steplens.cli.forecast import Forecast
-
-    return Forecast(study, jobs.maker, Assumptions())
 
 
 jobs.tables = TABLES

@@ -3,6 +3,7 @@
 Steps are as long as QwQ's. Traces and the cache budget are a sixteenth of the real ones.
 """
 
+import math
 import random
 import tempfile
 from collections.abc import Sequence
@@ -83,7 +84,7 @@ def _side(name: str, *, in_rounds: bool) -> Side:
     sampler = kind(engine, codec, Sampling(temperature=1), Generation().max_tokens, 0)
     prm = FunctionScorer(lambda _, steps: [random.Random(step).random() for step in steps])
     draws = [random_draw(rng, _PROMPT_TOKENS) for _ in range(_PROBLEMS)]
-    room = (runtime.batch_size, runtime.cache_tokens)
+    room = (runtime.batch_size, runtime.cache_tokens or math.inf)
     width, cache_tokens = room if in_rounds else search_room(sampler, runtime)
     search = partial(
         guided_search,

@@ -1,5 +1,9 @@
 # What several rule files need. `w` is always a job's wildcards.
 
+import math
+from functools import cache
+
+from steplens.config.assumptions import Assumptions
 from steplens.config.models import RecordedSpec
 from steplens.config.specs import (
     narrow,
@@ -76,6 +80,16 @@ def traces_by_dataset(w):
     return {dataset: traces_of(w.policy, dataset) for dataset in study.datasets_of(w.policy)}
 
 
+def scored_set(policy, dataset):
+    prms = study.prms_of_traces(policy, dataset)
+    return {
+        "traces": traces_of(policy, dataset),
+        "grades": fill(GRADES, dataset=dataset),
+        "scores": {prm: fill(SCORES, prm=prm, dataset=dataset) for prm in prms},
+        "steps": fill(rules.training_steps.output[0], dataset=dataset) if policy in RUNS else None,
+    }
+
+
 def by_dataset(pattern):
     return arranged(lambda w: {d: fill(pattern, dataset=d) for d in study.datasets_of(w.policy)})
 
@@ -96,6 +110,13 @@ def reward_columns_of(w):
     datasets = study.datasets_of(w.policy) or sorted(study.policies[w.policy].traces)
     own = [w.dataset] if hasattr(w, "dataset") else datasets
     return [fill(REWARD_COLUMNS, policy=w.policy, dataset=dataset) for dataset in own]
+
+
+def problems_file_of(w):
+    """Not a file of traces, whose other columns describe some policy's responses."""
+    source = study.datasets[w.dataset].source
+    recorded = [each for policy in study.policies.values() for each in policy.traces.values()]
+    return source.problems if source in recorded else source
 
 
 def recorded_of(w):
@@ -149,6 +170,16 @@ def selection(w, *, samples, limit, splits=(), problems=PROBLEMS):
     return own
 
 
+def unguided_selection(w):
+    dataset = study.datasets[w.dataset]
+    if budget := study.sae and study.sae.tokens_of(w.policy, w.dataset):
+        tokens = math.ceil(budget / dataset.shards)
+        # Every trace counts for a token at least, so that many samples are no limit.
+        return selection(w, samples=dataset.samples or tokens, limit=None) | {"tokens": tokens}
+    limit = study.generation.problems if dataset.evaluate else None
+    return selection(w, samples=dataset.samples or study.generation.samples, limit=limit)
+
+
 def smallest(*limits):
     return min(filter(None, limits), default=None)
 
@@ -166,3 +197,11 @@ def is_searched(policy, dataset):
     """Recorded traces are no fair baseline for a search: they may have had other settings."""
     can_search = study.search is not None and study.policies[policy].can_search
     return can_search and not is_recorded(policy, dataset)
+
+
+@cache
+def forecast():
+    """Made only for a cluster, since it reads the measurements of earlier runs."""
+    from steplens.cli.forecast import Forecast
+
+    return Forecast(study, jobs.maker, Assumptions())

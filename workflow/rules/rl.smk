@@ -30,16 +30,6 @@ use rule _job as training_steps with:
         is_alone=lambda w: len(RUNS[w.policy]) == 1,
 
 
-def scored_set(policy, dataset):
-    prms = study.prms_of_traces(policy, dataset)
-    return {
-        "traces": traces_of(policy, dataset),
-        "grades": fill(GRADES, dataset=dataset),
-        "scores": {prm: fill(SCORES, prm=prm, dataset=dataset) for prm in prms},
-        "steps": fill(rules.training_steps.output[0], dataset=dataset) if policy in RUNS else None,
-    }
-
-
 use rule _job as incentives with:
     """Find what an optimiser would see and learn of each reward, and whether a run hacked it."""
     input:

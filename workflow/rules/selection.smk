@@ -1,5 +1,3 @@
-import math
-
 from steplens.config.guidance import Scaling, Search, StepLimits
 
 SEARCH = study.search or Search()
@@ -10,16 +8,6 @@ SCALING = study.scaling or Scaling()
 GUIDED = "<results>/traces/{policy}/{dataset}/guided/{prm}/{shard}.parquet"
 GUIDED_GRADES = "<results>/grades/{policy}/{dataset}/guided/{prm}.parquet"
 SCALED_GRADES = "<results>/grades/{policy}/{dataset}/scaled/{prm}/{candidates}.parquet"
-
-
-def unguided_selection(w):
-    dataset = study.datasets[w.dataset]
-    if budget := study.sae and study.sae.tokens_of(w.policy, w.dataset):
-        tokens = math.ceil(budget / dataset.shards)
-        # Every trace counts for a token at least, so that many samples are no limit.
-        return selection(w, samples=dataset.samples or tokens, limit=None) | {"tokens": tokens}
-    limit = study.generation.problems if dataset.evaluate else None
-    return selection(w, samples=dataset.samples or study.generation.samples, limit=limit)
 
 
 use rule _sampling_job as generate with:
@@ -53,13 +41,6 @@ use rule _job as grade with:
         "<benchmarks>/grade/{policy}/{dataset}.tsv"
     params:
         grading=grading_of,
-
-
-def problems_file_of(w):
-    """Not a file of traces, whose other columns describe some policy's responses."""
-    source = study.datasets[w.dataset].source
-    recorded = [each for policy in study.policies.values() for each in policy.traces.values()]
-    return source.problems if source in recorded else source
 
 
 use rule _job as reward_columns with:

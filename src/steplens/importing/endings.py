@@ -64,7 +64,7 @@ def choose_cut_mark(table: Table) -> CutMark | None:
         texts = replies_in(table.cell(row, "response"))
         places += [(row, at, len(texts), _written(text)) for at, text in enumerate(texts[:16])]
     endings = [_Ending(ends_abruptly(text), len(text)) for *_, text in places]
-    marks = []
+    marks: list[tuple[int, CutMark]] = []
     for column in columns:
         cells = [text_of(cell_beside(row, column, at, n)).lower() for row, at, n, _ in places]
         if column == finish and any(finish_of(cell) not in ("eos", None) for cell in cells):

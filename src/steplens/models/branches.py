@@ -253,7 +253,7 @@ class BranchBatch:
         starts = torch.arange(0, longest, each, device=fields.device)
         columns, places = torch.cat([column_of, starts]).unique(return_inverse=True)
         states = [
-            self._forward(*part, columns[columns // each == at] % each)
+            self._forward(*part, wanted=columns[columns // each == at] % each)
             for at, part in enumerate(parts)
         ]
         return torch.cat(states, dim=1)[row_of, places[: len(wanted)]]
@@ -264,6 +264,7 @@ class BranchBatch:
         owners: torch.Tensor,
         positions: torch.Tensor,
         steered: torch.Tensor,
+        *,
         wanted: torch.Tensor | None = None,
     ) -> torch.Tensor:
         """Append [rows, new] tokens and return the final-normed states of the `wanted` columns."""

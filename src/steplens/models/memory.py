@@ -1,7 +1,7 @@
 """How a policy and a PRM share a GPU, worked out from their configs. This imports no torch."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from steplens.config.models import Checkpoint, PolicySpec, PrmSpec
 from steplens.config.runtime import Runtime
@@ -44,7 +44,7 @@ def footprint(checkpoint: Checkpoint, runtime: Runtime, *, on_vllm: bool = False
     config = read_config(checkpoint)
     shape = config.get("text_config") or config
     names = "num_hidden_layers", "hidden_size", "num_attention_heads", "intermediate_size"
-    sizes = [shape.get(name) for name in (*names, "vocab_size")]
+    sizes: list[Any] = [shape.get(name) for name in (*names, "vocab_size")]
     if not all(isinstance(size, int) for size in sizes):
         return Footprint()
     layers, width, heads, inner, vocabulary = sizes

@@ -1,7 +1,7 @@
 """Keeping each sequence's key-value cache, so that its next step reads only what is new."""
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import torch
@@ -118,10 +118,10 @@ class PrefixStore:
         backbone = self._backbone
         if backbone.device.type != "cpu" or getattr(backbone.config, "sliding_window", None):
             return False
-        return self._passes(
-            "the direct pass on the CPU",
-            lambda *rows: BranchBatch.open(backbone, self.gate, *rows, None, 512, is_direct=True),
+        direct = partial(
+            BranchBatch.open, backbone, self.gate, room=None, batch_tokens=512, is_direct=True
         )
+        return self._passes("the direct pass on the CPU", direct)
 
     def _passes(self, name: str, open_batch: Callable[..., Batch]) -> bool:
         tolerance = _TOLERANCE[self._backbone.dtype]

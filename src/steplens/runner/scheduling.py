@@ -60,7 +60,8 @@ class Site:
         if limit is not None and not limit.isdecimal():
             raise InputError(f"default-resources: max_runtime is {limit!r}; give whole minutes")
         known: dict[str, Any] = {field.name: stated.get(field.name) for field in fields(cls)}
-        return cls(**known | {"max_runtime": int(limit) if limit else None})
+        known["max_runtime"] = int(limit) if limit else None
+        return cls(**known)
 
     def gpu_request(self, gpus: int) -> dict[str, int | str | None]:
         """The plugin refuses a `gpu_model` with a hyphen, so that is named in sbatch's words."""

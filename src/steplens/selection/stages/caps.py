@@ -37,7 +37,7 @@ def run(
     for cap in sorted(caps):
         stepwise = {name: capped(each, cap) for name, each in searched.items()}
         table = accuracy_table(capped(sampled, cap), stepwise, None, voting, statistics)
-        rows += [CappedRow(**row | {"tokens": None}, cap=cap) for row in table.to_dicts()]
+        rows += [CappedRow(**row, cap=cap) for row in table.to_dicts()]
     job.write_table(table_of(CappedRow, rows).select("cap", pl.exclude("cap", "tokens")))
 
 
