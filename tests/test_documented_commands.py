@@ -34,6 +34,7 @@ def checkout(tmp_path):
         shutil.copytree(ROOT / name, tmp_path / name)
     shutil.copy(ROOT / "Snakefile", tmp_path)
     (tmp_path / "MIRROR").mkdir()
+    (tmp_path / "mine.yaml").write_text(snippets("reflection.md", "yaml")[0])
     # A folder goes before the hub's model of that name, of which planning reads only the depth.
     (base := tmp_path / "HuggingFaceTB/SmolLM2-135M-Instruct").mkdir(parents=True)
     (base / "config.json").write_text('{"num_hidden_layers": 30}')
@@ -77,7 +78,7 @@ def test_the_commands_of_a_page_work(page, checkout):
 
 
 @pytest.mark.parametrize(
-    ("page", "sample"), [("outputs.md", "table-v1.parquet"), ("probes.md", "activations-v1.h5")]
+    ("page", "sample"), [("outputs.md", "table-v1.parquet"), ("features.md", "activations-v1.h5")]
 )
 def test_the_examples_read_stored_files(page, sample):
     (code,) = snippets(page, "python")

@@ -7,6 +7,7 @@ import resource
 import pytest
 from command_line import steplens
 from runner.small_study import ROOT, snakemake
+from snippets import snippets
 
 from steplens.config.load import load_study
 
@@ -61,13 +62,10 @@ def test_the_projection_in_the_docs_is_the_plan(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     assert steplens("plan", ROOT / "studies" / "prm-ood.yaml") is None
-    printed = {
-        row[0]: row[-1] for row in map(str.split, capsys.readouterr().out.splitlines()) if row
-    }
-    page = (ROOT / "docs" / "planning.md").read_text(encoding="utf-8")
-    stated = dict(re.findall(r"^\| `(\w+)` \| ([\d.]+) \|", page.partition("### Paper 1")[2], re.M))
-    assert {"search", "sae_train", "total"} <= stated.keys()
-    assert stated == {stage: printed[stage] for stage in stated}
+    printed = [line.split() for line in capsys.readouterr().out.splitlines()]
+    stated = [line.split() for line in snippets("papers.md", "text")[0].splitlines()]
+    assert {"search", "sae_train", "total"} <= {row[0] for row in stated}
+    assert [row for row in stated if row not in printed] == []
 
 
 def test_paper_1_has_its_models_and_hyperparameters():
