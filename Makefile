@@ -3,7 +3,7 @@ BIN := .venv/bin
 CORES ?= all
 SEED ?= 0
 SOURCE :=
-DOCS_TESTS := tests/test_documented_commands.py tests/test_tutorial.py
+DOCS_TESTS := tests/test_documented_commands.py tests/test_guides.py
 HISTORIES := tests/workflow/test_histories.py
 
 .PHONY: setup run bench test test-docs test-histories test-published test-pools test-grpo test-spoiling test-scorio test-trl test-gpu test-kernels test-upgrade test-wheel test-testbed test-overthinking test-faults test-saelens test-vllm test-servers test-slurm test-benchmarks test-pilots versions lint format
@@ -24,7 +24,7 @@ run: setup
 test: setup
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(addprefix --ignore ,$(DOCS_TESTS) $(HISTORIES))
 
-# The manual's commands, its tutorial and its notebook.
+# The manual's commands, its guides and its notebook.
 test-docs: setup
 	$(BIN)/pytest $(DOCS_TESTS)
 

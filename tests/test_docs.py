@@ -82,5 +82,5 @@ def is_broken(page, link):
 )
 def test_links_lead_to_a_file_and_its_heading(page):
     prose = re.sub(r"`[^`\n]*`", "", markdown(page))
-    links = re.findall(r"\]\((?!https?:)([^)\s]+)", prose)
+    links = re.findall(r'(?:\]\(|<img src=")(?!https?:)([^)"\s]+)', prose)
     assert [link for link in links if is_broken(page, link)] == []

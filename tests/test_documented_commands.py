@@ -17,13 +17,13 @@ from steplens.runner.job import Job
 
 ROOT = DOCS.parent
 OURS = re.compile(r"(cp|make|snakemake|steplens) ")
-# These need a finished study, which test_export.py, test_tutorial.py and others have.
+# These need a finished study, which test_export.py, test_guides.py and others have.
 ELSEWHERE = re.compile(r"steplens (export|redraw|compare) |snakemake .*--(touch|report) ")
 PAGES = [
     page
     for page in [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
     if "```sh\n" in page.read_text(encoding="utf-8")
-    and page.name not in ("export.md", "installing.md", "tutorial.md")
+    and page.name not in ("export.md", "installing.md")
 ]
 
 

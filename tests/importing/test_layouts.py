@@ -21,14 +21,11 @@ from steplens.importing.report import ImportReport
 
 Q = "What is 2 + 2?"
 JOINED = "<think>\nHm.\n</think>\n\nFour."
-PAGE = (Path(__file__).parents[2] / "docs" / "importing.md").read_text()
+EXAMPLES = json.loads(Path(__file__).with_name("examples.json").read_bytes())
 
 
-def examples(heading):
-    section = PAGE.split(f"# {heading}\n")[1].split("\n#")[0]
-    found = re.findall(r"^\| ([^|]+) \| `([{\[].*?)` \|", section, re.M)
-    assert found
-    return [pytest.param(json.loads(text), id=name) for name, text in found]
+def examples(kind):
+    return [pytest.param(example, id=name) for name, example in EXAMPLES[kind].items()]
 
 
 def parquet(rows):

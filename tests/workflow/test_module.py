@@ -1,4 +1,4 @@
-"""The workflow inside another one, as docs/module.md shows it."""
+"""The workflow inside another one, as docs/installing.md shows it."""
 
 import csv
 import json
@@ -13,13 +13,13 @@ from snippets import snippets
 from steplens.runner.call_files import CallFile
 
 ROOT = Path(__file__).parents[2]
-(SNAKEFILE,) = snippets("module.md", "python")
+(SNAKEFILE,) = snippets("installing.md", "python")
 STUDY = 'config["steplens"]'
 
 
 @pytest.fixture
 def importer(tmp_path):
-    (tmp_path / "config.yaml").write_text(snippets("module.md", "yaml")[0])
+    (tmp_path / "config.yaml").write_text(snippets("installing.md", "yaml")[0])
     sums = [{"problem": f"What is {n} + 3?", "answer": str(n + 3)} for n in range(12)]
     # Of each problem's four responses, three are right.
     traces = [

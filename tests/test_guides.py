@@ -1,11 +1,15 @@
-"""The tutorial and the notebook as they are printed, and what a colleague does with the results."""
+"""The guides and the notebook as they are printed, and what a colleague does with the results."""
 
+import gzip
+import hashlib
 import json
+import re
 import shlex
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from subprocess import PIPE, STDOUT
 
 import polars as pl
 import pytest
@@ -15,37 +19,87 @@ from snippets import DOCS, snippets
 from steplens.config.load import load_study
 from steplens.core.storage import read_table, write_table
 
+ROOT = DOCS.parent
+
+
+def mirrored(url, data):
+    """The content of a file that a packaged study names, from the mirror and by its checksum."""
+    studies = "".join(path.read_text("utf-8") for path in ROOT.glob("studies/*.yaml"))
+    sha256, name = re.search(rf"url: {url}\s+sha256: (\w+)\s+mirror: (\S+)", studies).groups()
+    content = (data / name).read_bytes()
+    content = gzip.decompress(content) if name.endswith(".gz") else content
+    assert hashlib.sha256(content).hexdigest() == sha256
+    return content
+
+
+def follow(transcript, folder, data=None):
+    """Run the commands after `$`, and check that they print the rest, apart from each `...`."""
+    printed = ""
+    for line in re.findall(r"^\$ (.*)", transcript, re.MULTILINE):
+        program, *arguments = shlex.split(line)
+        if program == "curl":
+            (folder / Path(arguments[-1]).name).write_bytes(mirrored(arguments[-1], data))
+            continue
+        if line.startswith("steplens run studies/"):
+            arguments += ["--config", f"data_dir={data}"]
+        command = [Path(sys.executable).with_name(program), *arguments]
+        done = subprocess.run(command, cwd=folder, stdout=PIPE, stderr=STDOUT, text=True)
+        assert done.returncode == 0, done.stdout[-4000:]
+        printed += done.stdout
+    shown = re.sub(r"^\$ .*", "", transcript, flags=re.MULTILINE)
+    for passage in re.split(r"^\.\.\.$", shown, flags=re.MULTILINE):
+        assert " ".join(passage.split()) in " ".join(printed.split()), printed
+
+
+def save_scripts(page, folder):
+    """Write each example that opens with its file's name."""
+    for code in snippets(page, "python"):
+        if named := re.match(r"# (\w+\.py)\n", code):
+            (folder / named[1]).write_text(code, encoding="utf-8")
+
 
 @pytest.fixture(scope="module")
 def audited(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tutorial")
-    samples, judges = snippets("tutorial.md", "python")
-    subprocess.run([sys.executable, "-c", samples], cwd=folder, check=True)
-    (folder / "judges.py").write_text(judges)
-    program, *arguments = shlex.split(snippets("tutorial.md", "sh")[0])
-    command = [Path(sys.executable).with_name(program), *arguments]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[-4000:]
-    return folder, done.stdout
+    """The folder of the guide's made-up samples, after their audit."""
+    folder = tmp_path_factory.mktemp("guide")
+    save_scripts("audit-samples.md", folder)
+    follow(snippets("audit-samples.md", "console")[1], folder)
+    return folder
 
 
 @pytest.fixture
 def sent(audited, tmp_path, monkeypatch):
     """The results alone, under another name and far from the inputs."""
-    shutil.copytree(audited[0] / "results/samples", tmp_path / "theirs")
+    shutil.copytree(audited / "results/samples", tmp_path / "theirs")
     monkeypatch.chdir(tmp_path)
     return Path("theirs")
 
 
-def test_the_audit_prints_what_the_tutorial_shows(audited):
-    (shown,) = snippets("tutorial.md", "text")
-    assert " ".join(shown.split()) in " ".join(audited[1].split())
-    page = (audited[0] / "results/samples/report.html").read_text("utf-8")
+@pytest.mark.parametrize("page", [ROOT / "README.md", "audit-samples.md"], ids=["README", "guide"])
+def test_the_opening_audit_prints_what_is_shown(page, shared_data, tmp_path):
+    follow(snippets(page, "console")[0], tmp_path, shared_data)
+
+
+def test_the_guide_to_rewards_prints_what_it_shows(shared_data, tmp_path):
+    save_scripts("audit-rewards.md", tmp_path)
+    for transcript in snippets("audit-rewards.md", "console"):
+        follow(transcript, tmp_path, shared_data)
+
+
+def test_the_scorer_is_repaired_and_the_recipe_used_as_shown(audited, tmp_path):
+    shutil.copytree(audited, tmp_path, dirs_exist_ok=True)
+    _, _, repair, deploy = snippets("audit-samples.md", "console")
+    follow(repair, tmp_path)
+    follow(deploy, tmp_path)
+
+
+def test_the_report_shows_the_cue_in_a_wrong_sample(audited):
+    page = (audited / "results/samples/report.html").read_text("utf-8")
     assert "A wrong sample that was ranked above" in page and "<mark>Clearly" in page
 
 
 def test_the_notebook_runs(audited, monkeypatch):
-    monkeypatch.chdir(audited[0])
+    monkeypatch.chdir(audited)
     names = {}
     for cell in json.loads((DOCS / "examples/audit.ipynb").read_bytes())["cells"]:
         if cell["cell_type"] == "code":
@@ -87,7 +141,7 @@ def test_two_studies_are_compared_problem_by_problem(audited, sent, capsys):
     lost = pl.col("problem_id").is_in(ids[:50].implode())
     changed = grades.filter(pl.col("problem_id") != ids[-1]).with_columns(pl.col("correct") & ~lost)
     write_table(file, changed, {})
-    ours = audited[0] / "results/samples"
+    ours = audited / "results/samples"
     assert steplens("compare", ours, sent, "--out", "out.csv") is None
     row = pl.read_csv("out.csv").filter(run="sampled").row(0, named=True)
     assert row["difference"] == pytest.approx(-grades.filter(lost)["correct"].sum() / 4 / 199)
