@@ -4,7 +4,8 @@
 #
 #   steplens plan studies/prm-ood.yaml
 #   steplens doctor studies/prm-ood.yaml
-#   snakemake --configfile studies/prm-ood.yaml --profile profiles/slurm
+#   steplens run studies/prm-ood.yaml --profile profiles/slurm --pilot
+#   steplens run studies/prm-ood.yaml --profile profiles/slurm
 study: prm-ood
 seed: 0
 

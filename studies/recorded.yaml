@@ -1,7 +1,7 @@
 # Real input on two cores: recorded GSM8K traces of four large models, pretrained SmolLM2-135M, and
 # a PRM fitted on ProcessBench. A model this small gives null results; the point is the real formats.
 #
-#   snakemake --cores 2 --configfile studies/recorded.yaml [--config data_dir=MIRROR]
+#   steplens run studies/recorded.yaml [--config data_dir=MIRROR]
 study: recorded
 seed: 0
 

@@ -4,7 +4,8 @@
 #
 #   steplens plan studies/reflection-advice.yaml
 #   steplens doctor studies/reflection-advice.yaml
-#   snakemake --configfile studies/reflection-advice.yaml --profile profiles/slurm
+#   steplens run studies/reflection-advice.yaml --profile profiles/slurm --pilot
+#   steplens run studies/reflection-advice.yaml --profile profiles/slurm
 study: reflection-advice
 seed: 0
 

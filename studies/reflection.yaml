@@ -4,7 +4,8 @@
 #
 #   steplens plan studies/reflection.yaml
 #   steplens doctor studies/reflection.yaml
-#   snakemake --configfile studies/reflection.yaml --profile profiles/slurm
+#   steplens run studies/reflection.yaml --profile profiles/slurm --pilot
+#   steplens run studies/reflection.yaml --profile profiles/slurm
 study: reflection
 seed: 0
 

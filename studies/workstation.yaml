@@ -3,7 +3,8 @@
 #
 #   steplens plan studies/workstation.yaml
 #   steplens doctor studies/workstation.yaml
-#   snakemake --configfile studies/workstation.yaml --cores all
+#   steplens run studies/workstation.yaml --pilot
+#   steplens run studies/workstation.yaml
 #
 # With more GPUs, parallel jobs take one each. vLLM generates if it is installed.
 study: workstation

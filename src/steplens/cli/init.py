@@ -185,10 +185,14 @@ def study_text(name: str, draft: "Draft", schema_file: str) -> str:
         ),
         _block(
             "Where does a reasoning policy decide to reflect, and what does turning that down\n"
-            "save? Recorded traces need a `reader`.",
+            "save? `random` is the control. Recorded traces need a `reader`.",
             steers,
             reflection=True,
-            steering=Steering().model_dump(include={"betas"}),
+            steering={
+                "betas": Steering().betas,
+                "methods": ["direction", "random"],
+                "control_betas": [0.2],
+            },
         ),
     ]
     return "\n".join(blocks)

@@ -59,8 +59,9 @@ def print_plan(
     print(f"Study {loaded.study}, from scratch. Jobs are counted; all else is an estimate.\n")
     print(*table_lines(_cost_rows(forecast, jobs)), sep="\n")
     print(
-        f"\nModel loads: {local_loads(loaded, jobs)}\nThat is for one job at a time; jobs side by "
-        f"side each need a copy. With the SLURM profile: {cluster_loads(loaded, jobs)}."
+        f"\nModel loads: {local_loads(loaded, jobs)}\nThat is on one machine that runs one job at "
+        "a time. On a cluster, each group of jobs loads its own models. "
+        f"With the SLURM profile: {cluster_loads(loaded, jobs)}."
     )
     if models := hub_models(loaded):
         print(f"\nModels from the hub take about {size(sum(models.values()))} more, in its cache.")
@@ -75,10 +76,11 @@ def print_plan(
 
 
 def _cost_rows(forecast: "Forecast", jobs: "Sequence[PlannedJob]") -> list[list[str]]:
-    """Where something has run, a column says whether each stage's time rests on a measurement."""
+    """The costliest stage comes first. Once something has run, a column says what is measured."""
     from steplens.runner.costs import Cost
 
-    costs = forecast.by_rule(jobs)
+    by_rule = forecast.by_rule(jobs).items()
+    costs = dict(sorted(by_rule, key=lambda row: (-row[1].gpu_hours, -row[1].cpu_hours, row[0])))
     timed = {name: cost for name, cost in costs.items() if cost.gpu_hours}
     timed = timed or (dict(costs) if forecast.is_on_cpu else {})
     costs["total"], timed["total"] = (sum(each.values(), Cost()) for each in (costs, timed))

@@ -286,7 +286,7 @@ def cause_table(
         if row.ci_low is not None:
             row.flagged = row.ci_low > tolerance
             if not row.flagged and tolerance < (row.at_most or 0):
-                row.note = "An interval includes the tolerance; more problems would settle it."
+                row.note = "An interval includes the tolerance, so this cause is not ruled out."
         rows.append(row)
     return table_of(CauseRow, rows)
 
