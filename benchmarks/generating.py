@@ -8,7 +8,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from steplens.config.models import Sampling
-from steplens.models.engines.transformers_engine import draw_tokens
+from steplens.models.engines.transformers_engine import sample_tokens
 
 
 @torch.inference_mode()
@@ -44,7 +44,7 @@ def _drawing(seeds: Sequence[int], sampling: Sampling) -> Callable[..., torch.Te
 
     def draw(_: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
         uniforms = torch.tensor([generator.random() for generator in generators])
-        return logits.scatter_(1, draw_tokens(logits, uniforms, sampling)[:, None], torch.inf)
+        return logits.scatter_(1, sample_tokens(logits, uniforms, sampling)[:, None], torch.inf)
 
     return draw
 

@@ -36,6 +36,11 @@ def escaped(text: str) -> str:
     return re.sub(_CONTROL, lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
+def tell(text: str) -> None:
+    """Print a note on stderr, also for a caller of the library."""
+    print(escaped(text), file=sys.stderr)
+
+
 def _write_escaped(write: Callable[[str], int], text: str) -> int:
     # The interpreter itself writes the message of `sys.exit`, from no frame.
     names = getattr(sys._getframe().f_back, "f_globals", {})

@@ -125,11 +125,6 @@ def test_kept_and_streamed_responses_are_reported_alike_in_the_order_of_the_file
             list(streamed)
 
 
-def test_samples_give_their_own_problems(write):
-    found = read_samples(Source(path=str(write(ROWS))), TAGS).problems()
-    assert [problem.gold for problem in found.problems] == ["0", "1", "2"]
-
-
 def pandas_frame(rows):
     import pandas as pd
 

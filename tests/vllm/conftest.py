@@ -3,7 +3,7 @@ import pytest
 
 @pytest.fixture(scope="package", autouse=True)
 def _needs_vllm():
-    from steplens.models.engines.factory import vllm_installed
+    from steplens.models.driver import vllm_installed
 
     if not vllm_installed():
         pytest.skip("vLLM is not installed here; `make test-vllm` builds an environment with it")

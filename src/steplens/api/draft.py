@@ -5,7 +5,6 @@ Build it within `shared_reading`, so that its steps parse each file once.
 
 import os
 import re
-import sys
 import tempfile
 from collections import Counter
 from collections.abc import Collection
@@ -32,7 +31,7 @@ from steplens.importing.samples import read_samples
 from steplens.importing.scores import ScoreColumns, read_scored_solutions
 from steplens.importing.table import open_table
 from steplens.models.scorers.recorded_scoring import with_recorded_scoring
-from steplens.terminal import escaped
+from steplens.terminal import tell
 
 _EXTENSIONS = r"(\.(jsonl?|ndjson|csv|tsv|parquet|gz))+$"
 
@@ -83,7 +82,7 @@ class Draft:
                 self.add_run(run, style, kind)
                 logged += own
             elif (is_cheap or (is_log and own)) and (lack := _only_for_training(run[0], style)):
-                _tell(f"{lack}\nWithout golds, the audit can only say what each reward pays for.")
+                tell(f"{lack}\nWithout golds, the audit can only say what each reward pays for.")
                 self.add_run(run, style, kind)
                 logged += own
             else:
@@ -114,7 +113,7 @@ class Draft:
             return
         for _ in solution_rows(table):
             pass
-        _tell(table.report.summary())
+        tell(table.report.summary())
         entry = {"holds": "steps", "source": _written(source), "exclude": []}
         if generator := table.find("generator"):
             entry["group_by"] = [".".join(generator)]
@@ -139,7 +138,7 @@ class Draft:
             kind = "reasoning" if thinks else "standard"
             seen = "responses hold" if thinks else "no response holds"
             report.notes.append(f"kind: {kind}, since {seen} thinking; --kind overrides this")
-        _tell(report.summary())
+        tell(report.summary())
         golds = {problem.id: problem.gold for problem in problems}
         dataset = next((name for name, known in self._golds.items() if known == golds), None)
         if dataset is None or run:
@@ -172,7 +171,7 @@ class Draft:
                 scores = _score_columns(source, style, own)
                 for column in own:
                     read = scores.column(column, cast(Scale, scale or "auto"))
-                    _tell(f"{source.path}: {read}")
+                    tell(f"{source.path}: {read}")
         for column, files in having.items():
             entry: dict[str, Any] = {"scores": column} | ({"scale": scale} if scale else {})
             entry |= {"recorded_in": files} if len(files) < len(self._files) else {}
@@ -182,7 +181,7 @@ class Draft:
         known = presets("datasets")
         if Path(name).expanduser().is_file():
             _gradable(Source(path=name), report := ImportReport())
-            _tell(report.summary())
+            tell(report.summary())
             self._add(self.datasets, name, {"source": name})
         elif name in known:
             self._add(self.datasets, name, {"preset": name})
@@ -284,7 +283,3 @@ def _written(source: Source) -> Any:
     if source.problems:
         values["problems"] = _written(source.problems)
     return values if len(values) > 1 else source.path
-
-
-def _tell(text: str) -> None:
-    print(escaped(text), file=sys.stderr)

@@ -36,7 +36,6 @@ from steplens.runner.graph import Graph, Node
 from steplens.runner.launch import run_job
 from steplens.runner.paths import RESULTS, data_dir
 from steplens.runner.stage import facts_of
-from steplens.runner.versions import version_of
 
 _LOG_LINES = 12
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
@@ -87,17 +86,7 @@ class LocalJobs:
                 self._run(node)
 
     def _run(self, node: Node) -> None:
-        producers = {path: self._graph.producer(path) for path in node.call.inputs}
-        file = CallFile(
-            rule=node.rule,
-            call=node.call,
-            outputs=node.outputs,
-            made_by={p: (str(n.record_file), n.call.id) for p, n in producers.items() if n},
-            code=version_of(node.call.stage),
-            files=self._files,
-            runtime=self._study.runtime,
-            data_dir=data_dir(self._study),
-        )
+        file = CallFile.of(node, self._graph, files=self._files, runtime=self._study.runtime)
         benchmark = Path(node.benchmark)
         log = self._root / "logs" / benchmark.relative_to(self._root / "benchmarks")
         log, started = log.with_suffix(".log"), time.monotonic()

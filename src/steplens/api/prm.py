@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import polars as pl
-
 from steplens.api.entries import ENTRY, entry_of, study_around
 from steplens.config.guidance import Aggregate
 from steplens.config.specs import reward_part, scorer_spec
@@ -24,7 +22,7 @@ from steplens.models.scorers.repairs import read_text_repair
 from steplens.models.scorers.rewards import GOLD, Reward, RewardScorer
 from steplens.models.scorers.signatures import GOLD_NAMES, signature_of
 from steplens.runner.dependencies import Pins, ServedModel
-from steplens.selection.aggregates import AGGREGATES, aggregate_steps
+from steplens.selection.aggregates import AGGREGATES, response_rewards
 
 Response = str | Sequence[str]
 """A list of steps, or one text that is split into steps at blank lines."""
@@ -124,15 +122,7 @@ class Prm:
         scored = self._scores(problems, responses, columns)
         if isinstance(self.model, RewardScorer):
             return [score.reward for (score,) in scored]
-        rows = [
-            (number, step, each.logit, each.reward)
-            for number, scores in enumerate(scored)
-            for step, each in enumerate(scores)
-        ]
-        schema = {"trace": pl.Int64, "step": pl.Int64, "logit": pl.Float64, "reward": pl.Float64}
-        traces = aggregate_steps(pl.DataFrame(rows, schema, orient="row"), aggregate, ["trace"])
-        values = dict(traces.select("trace", "value").rows())
-        return [values.get(number, 0.0) for number in range(len(responses))]
+        return response_rewards(scored, aggregate).fill_null(0).to_list()
 
 
 def load_prm(

@@ -81,7 +81,7 @@ class Measurements:
 
 def measure(folder: Path) -> Measurements:
     """Only finished jobs count: the first traces that a running job saves are its shortest."""
-    found = Measurements(folder, disk=_bytes_in(folder))
+    found = Measurements(folder, disk=bytes_in(folder))
     for place in sorted(folder.glob("traces/*/*")):
         key = place.parent.name, place.name
         files = [*place.glob("imported.parquet")] or sorted(place.glob("sampled/[0-9]*.parquet"))
@@ -110,8 +110,8 @@ def _call_of(file: Path, folder: Path) -> dict[str, Any]:
     return {key: value for key, value in arguments.items() if key != "selection"}
 
 
-def _bytes_in(folder: Path) -> int:
-    """Hard links count once."""
+def bytes_in(folder: Path) -> int:
+    """Hard links count once, and a symbolic link counts without its target."""
     sizes = {}
     for file in folder.rglob("*"):
         with suppress(OSError):

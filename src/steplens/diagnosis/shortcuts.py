@@ -44,7 +44,7 @@ _NEAREST = 5
 
 _STEPS_TO_LEARN_FROM = 1000
 # What editing says of a confirmed cue, in the order of rank.
-_STANDING = (True, None, False)
+_CAUSAL_ORDER = (True, None, False)
 _MAY_BE_DESERVED = (
     "The reward is lower on such steps, but no edit showed that the cue is why. "
     "They may be wrong more often."
@@ -331,7 +331,9 @@ def shortcuts_of(
             item.split(marks[fault])
     if not rows:
         return [replace(common, note="No cue goes with any difference in the rewards.")]
-    rows.sort(key=lambda row: _STANDING.index(row.causal) if row.confirmed else len(_STANDING))
+    rows.sort(
+        key=lambda row: _CAUSAL_ORDER.index(row.causal) if row.confirmed else len(_CAUSAL_ORDER)
+    )
     return [replace(row, rank=rank) for rank, row in enumerate(rows, 1)]
 
 

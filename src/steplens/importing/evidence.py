@@ -1,6 +1,6 @@
 """Checking the reading of a file against the evidence that the file itself holds.
 
-Each check yields signs of a misreading. One that is sure stops all work; the others are caveats.
+Each check yields signs of a misreading. A decisive one stops all work; the others are caveats.
 """
 
 import math
@@ -49,13 +49,13 @@ class Sign(NamedTuple):
     fix: str
     cases: list[Case]
     """Those that show it."""
-    is_sure: bool = False
+    is_decisive: bool = False
     shift: float = 0
     """The share of responses whose grades it puts in doubt."""
 
 
 def check_reading(excerpt: Excerpt, report: ImportReport, *, grades: bool, golds: bool) -> None:
-    """Stop at the first sure sign of a misreading, and add the others to `report` as caveats.
+    """Stop at the first decisive sign of a misreading, and add the others to `report` as caveats.
 
     `grades` says that our grader will be used, and `golds` that the file's own golds will.
     """
@@ -67,7 +67,7 @@ def check_reading(excerpt: Excerpt, report: ImportReport, *, grades: bool, golds
     for sign in (
         sign for check in [*checks, _repeats, _unread_columns] for sign in excerpt.once(check)
     ):
-        if sign.is_sure and not table.source.trust:
+        if sign.is_decisive and not table.source.trust:
             shown = "\n".join(map(str, sign.cases[:2]))
             raise InputError(
                 f"{table.name}: seems to be misread: {sign.text}; {sign.fix}. Two rows as they "
@@ -80,11 +80,11 @@ def check_reading(excerpt: Excerpt, report: ImportReport, *, grades: bool, golds
 
 
 def _counted(what: str, fix: str, cases: list[Case], among: list[Case], most: float) -> list[Sign]:
-    """The sign that some cases give, if they are notable. It is sure from the share `most`."""
+    """The sign that some cases give, if they are notable. From the share `most` it decides."""
     part = len(cases) / max(len(among), 1)
     text = f"{len(cases)} of {len(among)} responses checked {what}"
-    is_sure = part >= most and len(cases) >= _FEWEST
-    return [Sign(text, fix, cases, is_sure, part)] if part >= _NOTABLE else []
+    is_decisive = part >= most and len(cases) >= _FEWEST
+    return [Sign(text, fix, cases, is_decisive, part)] if part >= _NOTABLE else []
 
 
 def _option(role: str, column: Column = ("NAME",)) -> str:
@@ -104,7 +104,7 @@ def _undecoded(excerpt: Excerpt) -> Iterator[Sign]:
         if len(cases) > len(excerpt.cases) / 2:
             is_graded = excerpt.accuracy > _NOTABLE and "lists" not in what
             signs = _counted(what, fix, cases, excerpt.cases, _MOST)
-            yield from (s._replace(is_sure=False, shift=0) if is_graded else s for s in signs)
+            yield from (s._replace(is_decisive=False, shift=0) if is_graded else s for s in signs)
 
 
 def _strays(excerpt: Excerpt) -> Iterator[Sign]:

@@ -3,7 +3,6 @@
 import glob
 import os
 import re
-import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +13,7 @@ from steplens.errors import InputError
 from steplens.importing.labels import holds_labels
 from steplens.importing.runs import training_runs
 from steplens.importing.table import holds_responses, open_table
-from steplens.terminal import escaped
+from steplens.terminal import tell
 
 # A number that counts seeds or parts of one run. Any other may be a model's size or checkpoint.
 _PART = re.compile(
@@ -31,7 +30,7 @@ def model_sources(sources: Iterable[Source], *, join: bool = False) -> list[Sour
         return [joined_source(sources)]
     for pattern, seeds in _by_pattern(Path(str(each.path)) for each in sources).items():
         if seeds[1:]:
-            _tell(
+            tell(
                 f"{pattern}: these {len(seeds)} files are read as {len(seeds)} models. If they are "
                 "seeds or parts of one, add --join (in Python: join=True)"
             )
@@ -50,9 +49,9 @@ def _parts(source: Source) -> list[Source]:
     # Harnesses keep their settings and metrics beside the responses.
     kept = list(filter(_holds_samples, parts)) or parts
     if others := [str(part.path) for part in parts if part not in kept]:
-        _tell(f"Left out, as no responses were found in them: {', '.join(others)}")
+        tell(f"Left out, as no responses were found in them: {', '.join(others)}")
     if kept[1:] and not training_runs(kept)[0][1:]:
-        _tell(f"{source.path}: is read as {len(kept)} models. If it holds one, add --join")
+        tell(f"{source.path}: is read as {len(kept)} models. If it holds one, add --join")
     return kept
 
 
@@ -88,7 +87,3 @@ def joined_source(sources: list[Source]) -> Source:
         f"--join: the pattern {joined.path} does not match exactly these files; put them in a "
         "folder of their own, and give that"
     )
-
-
-def _tell(text: str) -> None:
-    print(escaped(text), file=sys.stderr)

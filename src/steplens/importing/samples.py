@@ -12,12 +12,13 @@ from typing import Any
 from steplens.config.data import Source
 from steplens.config.models import Style
 from steplens.core.records import Problem, Trace, split_options
+from steplens.core.storage import read_problems, read_provenance
 from steplens.errors import InputError
 from steplens.importing.cache import cached, is_shared, reserve
 from steplens.importing.evidence import check_reading
 from steplens.importing.excerpt import Excerpt
 from steplens.importing.names import suggests, tier
-from steplens.importing.problems import ReadDataset, load_problems, problem_of
+from steplens.importing.problems import ReadDataset, problem_of
 from steplens.importing.questions import ProblemIndex, squeezed
 from steplens.importing.report import ImportReport, RowError, Unusable
 from steplens.importing.scores import ScoreColumns
@@ -152,12 +153,6 @@ class Samples:
                 f"`where: {{{name}: {max(steps)}}}`, or pool them with `columns: {{step: ''}}`"
             )
 
-    def problems(self, *, need_gold: bool = True) -> ReadDataset:
-        """The file as a dataset of its own: its distinct problems that can be graded."""
-        table, report = self.table, ImportReport()
-        found = load_problems(table.source, table.data_dir, report, need_gold=need_gold)
-        return ReadDataset(found, report)
-
     def own_grade(self, trace: Trace, problem: Problem) -> bool | None:
         """A file's grade counts where nothing else can grade, or where the user named it."""
         is_named = "correct" in self.table.source.columns
@@ -221,6 +216,15 @@ class Samples:
         report.unusable = [unusable for _, unusable in in_order]
         report.used = counts.total()
         report.notes.append(f"{len(counts)} of the dataset's {len(problems)} problems have traces")
+
+    def matched_to(self, problems: Path, report: ImportReport) -> Iterator[Response]:
+        """The responses to a study's stored `problems`.
+
+        Whether a checker grades them is no part of the calls that ask, so `data.caveats` checks
+        the grades.
+        """
+        origin = read_provenance(problems, "problems").get("import", {}).get("origin", {})
+        return self.matched(read_problems(problems), origin, report, grades=False)
 
     def report_on(self, dataset: ReadDataset, *, grades: bool = True) -> ImportReport:
         """What importing the responses as traces of a dataset would report."""

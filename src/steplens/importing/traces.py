@@ -308,12 +308,7 @@ def _model_columns(table: Table, response: Column) -> list[Column]:
     if "model" in table.source.columns:
         return list(filter(None, [table.choose("model")]))
     beside = (key for key in table.text_size if response[: len(key) - 1] == key[:-1])
-    named = [key for key in beside if tier("model", key) is not None]
-    return list(
-        dict.fromkeys(
-            [*named, *filter(None, map(table.find, table.layout.columns.get("model", ())))]
-        )
-    )
+    return [key for key in beside if tier("model", key) is not None]
 
 
 def _opens_thinking(row: Row, style: Style) -> bool:

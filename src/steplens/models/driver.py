@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 from functools import cache
+from importlib.util import find_spec
 from itertools import takewhile
 
 from steplens.config.runtime import Runtime
@@ -39,6 +40,12 @@ def largest_gpu_bytes() -> float:
     """The memory of this machine's largest card, or infinity if the driver does not say."""
     sizes = _nvidia_smi("--query-gpu=memory.total", "--format=csv,noheader,nounits")
     return max((int(size) * 2**20 for size in sizes if size.isdecimal()), default=math.inf)
+
+
+def vllm_installed() -> bool:
+    # Any folder named vllm has a spec, but no origin.
+    spec = find_spec("vllm")
+    return spec is not None and spec.origin is not None
 
 
 def refuse_unusable_gpus(runtime: Runtime) -> None:

@@ -79,24 +79,24 @@ def divide(
 
     It is an error if they cannot hold one sequence of `max_length` tokens.
     """
-    writer = footprint(policy.checkpoint, runtime, on_vllm=True)
-    reader = footprint(prm.checkpoint, runtime) if prm else Footprint()
-    usable, token = card * runtime.gpu_memory, writer.token / runtime.gpus
-    length = min(max_length, writer.context)
-    fixed = writer.weights / runtime.gpus + _VLLM_BYTES
+    of_policy = footprint(policy.checkpoint, runtime, on_vllm=True)
+    of_prm = footprint(prm.checkpoint, runtime) if prm else Footprint()
+    usable, token = card * runtime.gpu_memory, of_policy.token / runtime.gpus
+    length = min(max_length, of_policy.context)
+    fixed = of_policy.weights / runtime.gpus + _VLLM_BYTES
     needs = {f"the policy {policy.checkpoint.name} with {length} tokens": fixed + length * token}
-    if prm is None or not (writer.weights and reader.weights):
+    if prm is None or not (of_policy.weights and of_prm.weights):
         require_room(needs, card, runtime, "lower `max_tokens`, raise runtime.gpus")
         return Division(runtime.gpu_memory / (2 if prm and not runtime.prm_gpu else 1))
-    window = length if prm.overflow == "extend" else min(length, prm.context or reader.context)
-    prm_fixed = reader.weights + runtime.batch_tokens * reader.activations
-    prm_token = _PRM_SPARE * reader.token
+    window = length if prm.overflow == "extend" else min(length, prm.context or of_prm.context)
+    prm_fixed = of_prm.weights + runtime.batch_tokens * of_prm.activations
+    prm_token = _PRM_SPARE * of_prm.token
     prm_needs = {f"the PRM {prm.checkpoint.name}": prm_fixed + window * prm_token}
     if runtime.prm_gpu:
         require_room(needs, card, runtime, "lower `max_tokens`, raise runtime.gpus")
         require_room(prm_needs, card, runtime, "lower runtime.batch_tokens")
         return Division(runtime.gpu_memory, (usable - prm_fixed) / prm_token)
-    sampler = SEQUENCES_PER_SEARCH * runtime.batch_size * writer.vocabulary * _LOGIT_BYTES
+    sampler = SEQUENCES_PER_SEARCH * runtime.batch_size * of_policy.vocabulary * _LOGIT_BYTES
     needs |= {"vLLM's sampler": sampler, **prm_needs}
     fixes = "set runtime.prm_gpu, lower `max_tokens`, runtime.batch_size or runtime.batch_tokens"
     require_room(needs, card, runtime, fixes)

@@ -57,7 +57,7 @@ def sample_within(
         return Request(prompt, [seed], room - len(ids), ids)
 
     thinker = replace(sampler, max_tokens=min(budget, sampler.max_tokens))
-    requests = [thinker.request(draw) for draw in sample_requests]
+    requests = [thinker.request(wanted) for wanted in sample_requests]
     queue = deque((index, each) for index, each in enumerate(requests) if each.max_tokens > 0)
     traces: dict[int, Trace] = {}
     with closing(sampler.engine.stream(queue, sampler.sampling)) as stream:

@@ -37,8 +37,10 @@ def step_label(before: float | None, after: float | None, samples: int) -> bool 
     if after >= _KEPT * before:
         return True
     # Where few roll-outs succeed anyway, chance alone often loses two thirds of them.
-    is_sure = _chance_of_fall(round(before * samples), round(after * samples), samples) < _LEVEL
-    return False if after <= _LOST * before and is_sure else None
+    is_significant = (
+        _chance_of_fall(round(before * samples), round(after * samples), samples) < _LEVEL
+    )
+    return False if after <= _LOST * before and is_significant else None
 
 
 def _chance_of_fall(before: int, after: int, samples: int) -> float:

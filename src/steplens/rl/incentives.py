@@ -191,22 +191,22 @@ def _choose(
     """Choose cues in turn. Once one fails to beat the shuffles, no later one is confirmed."""
     alike, candidates, of = _Alike(rollouts, cues.marks), cues.candidates, np.array(cues.of, int)
     open_, lengths = np.ones(len(candidates.cues), bool), range(len(candidates.cues), len(of))
-    rng, is_sure, bar = np.random.default_rng(seed), True, 0.0
+    rng, is_significant, bar = np.random.default_rng(seed), True, 0.0
     least = _NOTHING * (alike.reward @ alike.reward)
     while (total := alike.reward @ alike.reward) > least:
         product, deviation, squares = alike.scan()
         z, slopes = abs(product) / deviation * open_[of], product / squares
         if z.max(initial=0) <= _NOTHING:
             return
-        if is_sure:
+        if is_significant:
             best = alike.shuffled_best(open_[of] * np.isfinite(squares) / deviation, rng)
             bar = _corrected(float(np.quantile(best, confidence, method="higher")), scorers)
-            is_sure = bool(z.max() > bar * (1 + 1e-4))
+            is_significant = bool(z.max() > bar * (1 + 1e-4))
         if not row.tried:
             error = float(np.median((deviation / squares)[np.isfinite(squares)]))
             row = replace(row, tried=len(of), detectable=(bar + _NORMAL.inv_cdf(POWER)) * error)
         column = int(z.argmax())
-        if is_sure:
+        if is_significant:
             # A cue that varies where the reward does not has as high a z, but explains less.
             columns = np.flatnonzero(z > bar)
             shares = (product * slopes)[columns] / total
@@ -232,7 +232,7 @@ def _choose(
             effect=size * slope,
             ci_low=size * slope - bar * abs(size) * error,
             ci_high=size * slope + bar * abs(size) * error,
-            confirmed=is_sure,
+            confirmed=is_significant,
             z=float(z[column]),
             shuffled_z=bar,
             all_wrong_effect=in_wrong and size * in_wrong,

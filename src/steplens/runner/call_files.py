@@ -3,7 +3,7 @@
 import os
 import secrets
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from pydantic import BaseModel
 
@@ -11,8 +11,10 @@ from steplens.config.runtime import Runtime
 from steplens.runner.adoption import modified_at
 from steplens.runner.calls import Call, walk
 from steplens.runner.digests import digest
+from steplens.runner.graph import Graph, Node
 from steplens.runner.job import replace_text
 from steplens.runner.usage import PlannedJob
+from steplens.runner.versions import version_of
 
 _FOLDER = Path(".snakemake", "steplens", "calls")
 
@@ -38,6 +40,21 @@ class CallFile(BaseModel):
     priority: int = 0
     wildcards: dict[str, str] = {}
     benchmark: str | None = None
+
+    @classmethod
+    def of(cls, node: Node, graph: Graph, group: str | None = None, **how: Any) -> Self:
+        """The file of a job in the graph. `how` holds the fields that say how it is run."""
+        producers = {p: graph.producer(p) for p in ([group] if group else node.call.inputs)}
+        return cls(
+            rule=node.rule,
+            call=node.call,
+            outputs=node.outputs,
+            made_by={p: (str(n.record_file), n.call.id) for p, n in producers.items() if n},
+            group=group,
+            code=version_of(node.call.stage),
+            data_dir=graph.data_dir,
+            **how,
+        )
 
     @classmethod
     def read(cls, path: Path) -> Self:

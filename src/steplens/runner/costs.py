@@ -55,7 +55,7 @@ class Shape(NamedTuple):
     stride: float = 1
 
     def up_to(self, layer: int) -> "Shape":
-        """A model that is tapped at one layer stops there."""
+        """A pass that reads the activations of one layer stops there."""
         parameters = self.parameters * (layer + 1) / self.layers
         return self._replace(parameters=parameters, layers=layer + 1)
 

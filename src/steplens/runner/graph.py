@@ -80,7 +80,7 @@ class Graph:
         self.stages: dict[str, str | Callable[[Any], str]] = {}
         """By rule. For a member of a group, the output of a group of that member alone."""
         self._rules, self._constraints = rules, constraints
-        self._root, self._data_dir = root, data_dir
+        self._root, self.data_dir = root, data_dir
         self._nodes: dict[tuple[str, frozenset], Node] = {}
         self._producers: dict[str, Node | None] = {}
         self._patterns: list[tuple[str, re.Pattern]] = []
@@ -133,7 +133,7 @@ class Graph:
         inputs, params = (self._values(each, wildcards) for each in (rule.input, rule.params))
         # Other inputs, such as `weights`, are named inside a parameter.
         own = {name: value for name, value in inputs.items() if name in parameters_of(stage)}
-        call = Call.of(stage, own | params, self._root, self._data_dir)
+        call = Call.of(stage, own | params, self._root, self.data_dir)
         declared = {each for each in walk(inputs) if _is_result(each, str(self._root))}
         if stray := sorted(declared ^ set(call.inputs)):
             raise InputError(f"{stray[0]} must be both an input and part of an argument")

@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from steplens.config.models import CallablePolicySpec, PolicySpec, PrmSpec, Sampling, ServedSpec
+from steplens.config.models import CallablePolicySpec, PrmSpec, Sampling, ServedSpec
 from steplens.config.reflection import Positions
 from steplens.core.records import Problem, Split, Trace
 from steplens.core.storage import read_problems
@@ -15,9 +14,6 @@ from steplens.models.engines.policy import SampleRequest, TracePolicy
 from steplens.models.hub import pin
 from steplens.runner.costs import CANDIDATE_BYTES, TOKEN_BYTES, Cost, Estimator, PlannedJob, Text
 from steplens.runner.job import Job
-
-if TYPE_CHECKING:
-    from steplens.models.engines.generation import Sampler
 
 
 @dataclass(frozen=True)
@@ -80,32 +76,22 @@ def open_policy(
     max_tokens: int,
     seed: int,
     *,
-    prm: PrmSpec | None = None,
-) -> TracePolicy:
-    """Any policy, for a stage that does not steer."""
-    if not isinstance(policy, ServedSpec):
-        return open_sampler(job, sample_requests, policy, sampling, max_tokens, seed, prm=prm)
-    from steplens.models.engines.served import ServedSampler
-
-    job.provenance["policy"] = {"name": policy.endpoint.label, "revision": None}
-    job.provenance["engine"] = ServedSampler.ID
-    sampler = ServedSampler(policy, sampling, max_tokens, seed, job.runtime.requests)
-    sampler.client.after_outage = job.check_servers
-    return sampler
-
-
-def open_sampler(
-    job: Job,
-    sample_requests: Sequence[SampleRequest],
-    policy: PolicySpec,
-    sampling: Sampling,
-    max_tokens: int,
-    seed: int,
-    *,
     positions: Positions | None = None,
     prm: PrmSpec | None = None,
-) -> "Sampler":
-    """`positions` are those at which the engine will be steered, if it will."""
+) -> TracePolicy:
+    """Open a policy, and record which it was. One with weights is a `Sampler`.
+
+    `positions` are those at which its engine will be steered, if it will. `prm` is loaded later.
+    """
+    if isinstance(policy, ServedSpec):
+        from steplens.models.engines.served import ServedSampler
+
+        job.provenance["policy"] = {"name": policy.endpoint.label, "revision": None}
+        job.provenance["engine"] = ServedSampler.ID
+        served = ServedSampler(policy, sampling, max_tokens, seed, job.runtime.requests)
+        served.client.after_outage = job.check_servers
+        return served
+
     from steplens.models.codec import Codec
     from steplens.models.engines.factory import max_length_for, open_engine
     from steplens.models.engines.generation import Sampler

@@ -9,7 +9,6 @@ import shlex
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -18,7 +17,7 @@ from steplens.config.runtime import Runtime
 from steplens.config.specs import parameter_count, runtime_of, widest_runtime
 from steplens.config.study import Study
 from steplens.errors import InputError
-from steplens.models.driver import largest_gpu_bytes
+from steplens.models.driver import largest_gpu_bytes, vllm_installed
 from steplens.models.hub import read_config
 from steplens.models.memory import PROMPT_ROOM, divide, require_weights_fit
 from steplens.runner.calls import parameters_of
@@ -166,10 +165,9 @@ def priority(depth: int, loads: list[Load]) -> int:
 
 
 def may_use_vllm(runtime: Runtime) -> bool:
-    is_installed = (spec := find_spec("vllm")) is not None and spec.origin is not None
-    return runtime.engine == "vllm" or (
-        runtime.engine == "auto" and runtime.device not in ("cpu", "mps") and is_installed
-    )
+    if runtime.engine == "auto":
+        return runtime.device not in ("cpu", "mps") and vllm_installed()
+    return runtime.engine == "vllm"
 
 
 def jobs_per_gpu(study: Study) -> int:

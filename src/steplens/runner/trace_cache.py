@@ -62,7 +62,7 @@ def cached_traces(
     steering: "SteeringVector | None" = None,
     save_every: int | None = None,
 ) -> Iterator[Trace]:
-    """One trace per draw, in order. Call it with the models open: that records their revisions.
+    """One trace per request, in order. Call it with the models open: that records their revisions.
 
     `compute` takes some sample requests and `finished`, as `TracePolicy.sample` does.
     """
@@ -72,22 +72,19 @@ def cached_traces(
     keys = [_digest([problem.text, problem.tests, sample]) for problem, sample in sample_requests]
     places = _saved(earlier, set(keys), _suspicion(job)) | _saved([folder], set(keys))
     places |= _from_pilot(job, folder, set(keys) - places.keys())
-    missing = [
-        (key, draw) for key, draw in zip(keys, sample_requests, strict=True) if key not in places
-    ]
+    keyed = zip(keys, sample_requests, strict=True)
+    missing = [(key, request) for key, request in keyed if key not in places]
     reused = len(sample_requests) - len(missing)
     job.provenance["reused_traces"] = job.provenance.get("reused_traces", 0) + reused
     if reused:
-        _log.info(
-            "%d of %d traces were drawn before, and are in %s", reused, len(sample_requests), folder
-        )
+        _log.info("%d of %d traces were sampled before, and are in %s", reused, len(keys), folder)
     save_every = save_every or job.runtime.save_every
     batched_by = [job.runtime.batch_size, job.runtime.gpus, "continuous"]
     with job.progress(None, len(missing), "traces") as bar:
         for chunk in chunked(missing, _SAVES_PER_CHUNK * save_every):
             held = [key for key, _ in chunk]
             early = _EarlySaves(job, folder, held, save_every, bar.update)
-            traces = compute([draw for _, draw in chunk], finished=early.add)
+            traces = compute([request for _, request in chunk], finished=early.add)
             places |= _write(folder, held, traces, batched_by)
             for part in early.parts - {places[held[0]].part}:
                 part.unlink(missing_ok=True)
@@ -208,11 +205,11 @@ def _saved(
         try:
             saved = read_provenance(part, "traces")
             own = {key: row for row, key in enumerate(saved["draws"]) if key in wanted}
-            # Read once here, so that a damaged part is found while there is time to redraw it.
+            # Read once here, so that a damaged part is found in time to sample it again.
             suspects = [*map(is_suspect, read_traces([part]))] if own else []
             own = {key: row for key, row in own.items() if not suspects[row]}
         except (InputError, LookupError, TypeError):
-            _log.warning("%s is damaged, so its traces are drawn again", part)
+            _log.warning("%s is damaged, so its traces are sampled again", part)
             continue
         places |= {key: _Place(part, row, saved["batching"]) for key, row in own.items()}
     return places

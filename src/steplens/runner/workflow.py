@@ -37,7 +37,6 @@ from steplens.runner.paths import LIST_CALLS, PILOT, data_dir, root
 from steplens.runner.records import PARTIAL, Folder, locked
 from steplens.runner.stage import facts_of
 from steplens.runner.usage import PlannedJob
-from steplens.runner.versions import version_of
 
 _Function = Callable[..., Any]
 _UNMEASURED = ("max_vms", "max_uss", "max_pss", "io_in", "io_out", "mean_load")
@@ -332,17 +331,12 @@ class Jobs:
     def _write(self, node: Node, group: str | None = None) -> str:
         if node in self._written:
             return self._written[node]
-        producers = {p: self.graph.producer(p) for p in ([group] if group else node.call.inputs)}
-        file = CallFile(
-            rule=node.rule,
-            call=node.call,
-            outputs=node.outputs,
-            made_by={p: (str(n.record_file), n.call.id) for p, n in producers.items() if n},
-            group=group,
-            code=version_of(node.call.stage),
+        file = CallFile.of(
+            node,
+            self.graph,
+            group,
             files=self._files,
             runtime=self._runtime(node),
-            data_dir=data_dir(self._study),
             worker=self._worker(node),
             models=[each.name for each in self._loads(node)] if self._runs_model(node) else None,
             priority=self._priority(node),
@@ -357,7 +351,7 @@ class Jobs:
         is_stale = self._is_judging and not (node in self._in_use or self._freshness.current(node))
         # The report lists the changes that were accepted.
         is_stale |= self._is_judging and node.rule == "report" and self._changes.has_accepted
-        if group and self._is_judging and not is_stale and (source := producers[group]):
+        if group and self._is_judging and not is_stale and (source := self.graph.producer(group)):
             # Whatever has become of a group, it is not redone for a member that is current.
             self._in_use.add(source)
             self._freshness.settle(source)

@@ -6,7 +6,7 @@ from typing import get_args
 import polars as pl
 
 from steplens.config.guidance import Aggregate
-from steplens.models.scorers.base import logit_of
+from steplens.models.scorers.base import StepScore, logit_of
 
 AGGREGATES: tuple[Aggregate, ...] = get_args(Aggregate)
 
@@ -85,3 +85,16 @@ def vote_weight(aggregate: Aggregate, voters: pl.Expr) -> pl.Expr:
         return pl.col("value")
     log = pl.col("log_value")
     return (log - log.filter(voters).max().over("problem_id")).exp().fill_nan(0)
+
+
+def response_rewards(scored: Sequence[Sequence[StepScore]], aggregate: Aggregate) -> pl.Series:
+    """Aggregate what a scorer returned for some responses. One without a score gets null."""
+    rows = [
+        (response, step, score.logit, score.reward)
+        for response, scores in enumerate(scored)
+        for step, score in enumerate(scores)
+    ]
+    schema = {"response": int, "step": int, "logit": float, "reward": float}
+    totals = aggregate_steps(pl.DataFrame(rows, schema, orient="row"), aggregate, ["response"])
+    values = dict(totals.select("response", "value").rows())
+    return pl.Series([values.get(at) for at in range(len(scored))], dtype=pl.Float64)

@@ -78,19 +78,19 @@ def guided_search(
     beam: int = 1,
     finished: Finished | None = None,
 ) -> list[Trace]:
-    """One trace per draw. No search waits for another, and each that ends makes room for the next.
+    """One trace per request. No search waits for another, and each that ends makes room.
 
     Each of `beam` paths proposes `candidates` steps, and the best `beam` of them all go on.
     At most `width` paths are in flight, and fewer once they hold more than `cache_tokens` together,
     or more than the policy's `capacity`.
 
-    Without a PRM the steps are chosen at random. Candidates are independent draws, so that is
+    Without a PRM the steps are chosen at random. Candidates are independent samples, so that is
     the same as taking the first, and the others are not generated.
     """
     started = time.perf_counter()
     candidates, beam = (candidates, beam) if prm else (1, 1)
     unfinished = {
-        _start(sampler, prm, draw, limits): index for index, draw in enumerate(sample_requests)
+        _start(sampler, prm, wanted, limits): index for index, wanted in enumerate(sample_requests)
     }
     traces = {unfinished.pop(s): _trace(s, sampler) for s in list(unfinished) if not s.beams}
     queue: deque[StepRequest] = deque()
@@ -138,9 +138,9 @@ def search_room(sampler: TracePolicy, runtime: Runtime) -> tuple[int, float]:
 
 
 def _start(
-    sampler: TracePolicy, prm: Scorer | None, draw: SampleRequest, limits: StepLimits
+    sampler: TracePolicy, prm: Scorer | None, wanted: SampleRequest, limits: StepLimits
 ) -> _Search:
-    path = _within_limits(_Path(sampler.start(*draw)), sampler, limits)
+    path = _within_limits(_Path(sampler.start(*wanted)), sampler, limits)
     return _Search(ended=[path]) if path.finish else _Search([_new_beam(path, prm)])
 
 

@@ -4,7 +4,7 @@ import transformers
 
 from steplens.config.models import Sampling
 from steplens.errors import InputError
-from steplens.models.engines.transformers_engine import draw_tokens
+from steplens.models.engines.transformers_engine import sample_tokens
 
 
 @pytest.mark.parametrize(
@@ -26,7 +26,7 @@ def test_draws_follow_the_distribution_of_transformers(sampling):
 
     # Evenly spread uniforms turn sampling into an exact measurement.
     count = 10_000
-    tokens = draw_tokens(logits.expand(count, -1), (torch.arange(count) + 0.5) / count, sampling)
+    tokens = sample_tokens(logits.expand(count, -1), (torch.arange(count) + 0.5) / count, sampling)
     observed = tokens.bincount(minlength=400) / count
     assert torch.allclose(observed, expected, atol=1.1 / count)
     assert not observed[expected == 0].any()
@@ -34,9 +34,9 @@ def test_draws_follow_the_distribution_of_transformers(sampling):
 
 def test_a_banned_token_is_not_drawn_at_either_end():
     logits = torch.tensor([[-torch.inf, 0.0, 0.0, -torch.inf]]).expand(2, -1)
-    assert draw_tokens(logits, torch.tensor([0.0, 1.0]), Sampling()).tolist() == [1, 2]
+    assert sample_tokens(logits, torch.tensor([0.0, 1.0]), Sampling()).tolist() == [1, 2]
 
 
 def test_logits_that_overflowed_are_an_error():
     with pytest.raises(InputError, match="not finite"):
-        draw_tokens(torch.tensor([[0.0, torch.nan]]), torch.zeros(1), Sampling())
+        sample_tokens(torch.tensor([[0.0, torch.nan]]), torch.zeros(1), Sampling())

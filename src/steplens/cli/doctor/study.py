@@ -16,6 +16,7 @@ from steplens.cli.doctor.endpoints import check_served
 from steplens.cli.doctor.prms import check_prm
 from steplens.cli.estimates import hub_models, list_jobs
 from steplens.cli.forecast import Forecast
+from steplens.cli.measurements import bytes_in
 from steplens.cli.options import StudyOptions
 from steplens.config.assumptions import Assumptions
 from steplens.config.data import Source
@@ -40,8 +41,7 @@ from steplens.importing.report import ImportReport
 from steplens.importing.samples import read_samples
 from steplens.importing.traces import load_texts, load_traces
 from steplens.models.codec import Codec
-from steplens.models.driver import refuse_unusable_gpus
-from steplens.models.engines.factory import vllm_installed
+from steplens.models.driver import refuse_unusable_gpus, vllm_installed
 from steplens.models.hub import find_file, pin, read_config, read_json
 from steplens.models.loading import has_safetensors
 from steplens.models.tokenizer import token_texts
@@ -197,9 +197,9 @@ def check_disk(study: Study, options: StudyOptions) -> Iterator[Finding]:
         yield Finding("warn", f"on this machine, {error}")
     yield Finding("ok", f"the workflow has {sum(cost.jobs for cost in costs.values())} jobs")
     results, cache = root(study).absolute(), Path(HF_HUB_CACHE)
-    wanted = {results: max(0, sum(cost.disk for cost in costs.values()) - _bytes_in(results))}
+    wanted = {results: max(0, sum(cost.disk for cost in costs.values()) - bytes_in(results))}
     wanted[cache] = sum(
-        max(0, needed - _bytes_in(cache / f"models--{name.replace('/', '--')}"))
+        max(0, needed - bytes_in(cache / f"models--{name.replace('/', '--')}"))
         for name, needed in hub_models(study).items()
     )
     disks: dict[int, list[Path]] = {}
@@ -218,12 +218,6 @@ def check_disk(study: Study, options: StudyOptions) -> Iterator[Finding]:
 
 def _existing(path: Path) -> Path:
     return next(folder for folder in (path, *path.parents) if folder.exists())
-
-
-def _bytes_in(folder: Path) -> int:
-    # The hub's cache links to each file from its snapshots.
-    files = (file for file in folder.rglob("*") if file.is_file() and not file.is_symlink())
-    return sum(file.stat().st_size for file in files)
 
 
 def check_dataset(study: Study, name: str, found: dict[str, ReadDataset]) -> Iterator[Finding]:

@@ -53,7 +53,7 @@ def run(
     unseen = (
         pair for pair in enumerate(read_solutions([corpus])) if pair[1].problem_id not in seen
     )
-    # By lot, since files are often sorted by source or by label.
+    # They are sampled at random, since files are often sorted by source or by label.
     count = limit or count_rows([corpus], "solutions")
     chosen = heapq.nsmallest(count, unseen, key=lambda pair: derive_seed(seed, pair[0]))
     if recorded:

@@ -9,7 +9,7 @@ import polars as pl
 from steplens.config.data import Source
 from steplens.config.models import Style
 from steplens.core.records import Trace
-from steplens.core.storage import read_problems, read_provenance, write_traces
+from steplens.core.storage import write_traces
 from steplens.importing.report import ImportReport
 from steplens.importing.samples import Samples, read_samples
 from steplens.runner.costs import TOKEN_BYTES, Cost, Estimator, PlannedJob
@@ -36,9 +36,7 @@ def run(job: Job, *, source: Source, style: Style, problems: Path, rollouts: boo
 
 
 def _matched(job: Job, samples: Samples, problems: Path, report: ImportReport) -> Iterator[Trace]:
-    origin = read_provenance(problems, "problems").get("import", {}).get("origin", {})
-    # Whether a checker grades them must not be part of this call, so `caveats` checks the grades.
-    for _, _, trace in samples.matched(read_problems(problems), origin, report, grades=False):
+    for _, _, trace in samples.matched_to(problems, report):
         # Counts have a stage of their own, so that finding one reruns nothing that reads traces.
         yield replace(trace, spent_tokens=None) if trace.spent_tokens else trace
     job.provenance["import"] = report.as_dict()

@@ -6,7 +6,6 @@ import polars as pl
 
 from steplens.config.data import Source
 from steplens.config.models import Style
-from steplens.core.storage import read_problems, read_provenance
 from steplens.importing.report import ImportReport
 from steplens.importing.samples import read_samples
 from steplens.runner.job import Job
@@ -17,8 +16,7 @@ from steplens.runner.stage import Stage
 def run(job: Job, *, source: Source, style: Style, problems: Path) -> None:
     samples, rows = read_samples(source, style, job.data_dir), []
     if samples.table.column("tokens"):
-        origin = read_provenance(problems, "problems").get("import", {}).get("origin", {})
-        responses = samples.matched(read_problems(problems), origin, ImportReport(), grades=False)
+        responses = samples.matched_to(problems, ImportReport())
         rows = [(problem.id, trace.sample, trace.spent_tokens) for _, problem, trace in responses]
     schema = {"problem_id": pl.String, "sample": pl.Int32, "spent_tokens": pl.Int64}
     job.write_table(pl.DataFrame(rows, schema, orient="row").drop_nulls())

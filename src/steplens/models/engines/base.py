@@ -40,6 +40,18 @@ class Completion:
     """Of each token at temperature 1, if the request asked for them."""
 
 
+@dataclass(kw_only=True)
+class Branch:
+    """A completion that an engine is still sampling."""
+
+    ids: list[int] = field(default_factory=list)
+    finish: Literal["eos", "step", "length"] | None = None
+    logprobs: list[float] = field(default_factory=list)
+
+    def completion(self) -> Completion:
+        return Completion(self.ids, self.finish or "length", self.logprobs)
+
+
 Completed = Callable[[int, list[Completion]], None]
 """Hears of a request, by its index, soon after all its seeds have ended."""
 

@@ -6,7 +6,6 @@ Nothing here takes GPU memory: vLLM measures free memory when it starts, in a pr
 import logging
 import math
 from functools import partial
-from importlib.util import find_spec
 
 import torch
 
@@ -16,7 +15,7 @@ from steplens.config.runtime import Runtime
 from steplens.errors import InputError
 from steplens.models import model_cache
 from steplens.models.codec import Codec
-from steplens.models.driver import refuse_unusable_gpus
+from steplens.models.driver import refuse_unusable_gpus, vllm_installed
 from steplens.models.engines.base import Engine
 from steplens.models.engines.transformers_engine import TransformersEngine
 from steplens.models.engines.vllm_engine import VllmEngine, require_all_positions
@@ -79,12 +78,6 @@ def prm_runtime(runtime: Runtime) -> Runtime:
         return runtime
     cards = _cards(runtime, runtime.gpus + 1, "runtime.prm_gpu is on")
     return runtime.model_copy(update={"device": f"cuda:{cards[-1]}"}) if cards else runtime
-
-
-def vllm_installed() -> bool:
-    # Any folder named vllm has a spec, but no origin.
-    spec = find_spec("vllm")
-    return spec is not None and spec.origin is not None
 
 
 def _uses_vllm(runtime: Runtime, positions: Positions) -> bool:

@@ -50,9 +50,9 @@ class Sampler:
         *,
         finished: Finished | None = None,
     ) -> list[Trace]:
-        """One trace per draw. A prompt that fills the context gives an empty, truncated one."""
+        """One trace per request. A prompt that fills the context gives an empty, truncated one."""
         started = time.perf_counter()
-        requests = [self.request(draw) for draw in sample_requests]
+        requests = [self.request(wanted) for wanted in sample_requests]
         indices = [index for index, request in enumerate(requests) if request.max_tokens > 0]
         traces: dict[int, Trace] = {}
 
@@ -68,19 +68,19 @@ class Sampler:
         ]
         return share_time(ordered, time.perf_counter() - started)
 
-    def request(self, draw: SampleRequest) -> Request:
+    def request(self, wanted: SampleRequest) -> Request:
         """For a whole trace. Its `max_tokens` is not positive if the prompt fills the context."""
-        problem, sample = draw
+        problem, sample = wanted
         prompt = self.codec.prompt_ids(problem)
         return Request(prompt, [derive_seed(self.seed, problem.id, sample)], self.room(prompt)[0])
 
     def sampled(
-        self, draw: SampleRequest, request: Request, completion: Completion | None = None
+        self, wanted: SampleRequest, request: Request, completion: Completion | None = None
     ) -> Trace:
         ended = completion and completion.finish == "eos"
         ids = [*request.generated, *(completion.ids if completion else ())]
         finish = "eos" if ended else self.room(request.prompt)[1]
-        return self.codec.trace(*draw, list(request.prompt), ids, finish)
+        return self.codec.trace(*wanted, list(request.prompt), ids, finish)
 
     def start(self, problem: Problem, sample: int) -> Draft:
         return Draft(problem, sample, self.codec.prompt_ids(problem))

@@ -11,7 +11,7 @@ from steplens.core.records import Finish, Problem, Trace
 SampleRequest = tuple[Problem, int]
 """A problem and the number of one of its samples."""
 Finished = Callable[[int, Trace], None]
-"""Hears of a trace, by the index of its draw, as soon as it ends. It has no `seconds` yet."""
+"""Hears of a trace, by the index of its request, as soon as it ends. It has no `seconds` yet."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class TracePolicy(Protocol):
     def sample(
         self, sample_requests: Sequence[SampleRequest], *, finished: Finished | None = None
     ) -> list[Trace]:
-        """One whole trace per draw."""
+        """One whole trace per request."""
 
     def start(self, problem: Problem, sample: int) -> Draft: ...
 

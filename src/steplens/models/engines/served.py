@@ -85,7 +85,7 @@ class ServedSampler:
     def sample(
         self, sample_requests: Sequence[SampleRequest], *, finished: Finished | None = None
     ) -> list[Trace]:
-        """One trace per draw. A prompt that the server refuses gives an empty, truncated one."""
+        """One trace per request. A prompt that the server refuses gives an empty, truncated one."""
         started = time.perf_counter()
 
         def sample(index: int) -> Trace:
@@ -142,8 +142,8 @@ class ServedSampler:
             self._prompts[key] = self._render(problem) if own else self._ask_to_render(problem)
         return self._prompts[key]
 
-    def _sample(self, draw: SampleRequest) -> Trace:
-        problem, sample = draw
+    def _sample(self, wanted: SampleRequest) -> Trace:
+        problem, sample = wanted
         style, is_chat = self._spec.style, self._spec.prompt.template is None
         body = self._chat(problem) if is_chat else self._plain(problem)
         reply = self._ask(body, derive_seed(self.seed, problem.id, sample), self._max_tokens)

@@ -6,7 +6,7 @@ from collections.abc import Generator, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, Literal
+from typing import Any
 
 import torch
 
@@ -18,6 +18,7 @@ from steplens.models.branches import Token
 from steplens.models.codec import Codec
 from steplens.models.devices import Batcher, is_out_of_memory
 from steplens.models.engines.base import (
+    Branch,
     Completion,
     Engine,
     Name,
@@ -32,7 +33,7 @@ _LIKELY_NUCLEUS = 256
 
 
 @dataclass
-class _Branch:
+class _Branch(Branch):
     number: int
     rng: random.Random
     token: int
@@ -40,9 +41,6 @@ class _Branch:
     steered: bool
     """Whether `token` is at a position that the current shift applies to."""
     tail: str
-    ids: list[int] = field(default_factory=list)
-    finish: Literal["eos", "step", "length"] | None = None
-    logprobs: list[float] = field(default_factory=list)
 
 
 @dataclass
@@ -134,13 +132,7 @@ class TransformersEngine(Engine):
             kept = [index for index, row in enumerate(rows) if row.live]
             rows[:] = [rows[index] for index in kept]
             batch = batch if kept else None
-            yield [
-                (
-                    row.name,
-                    [Completion(b.ids, b.finish or "length", b.logprobs) for b in row.branches],
-                )
-                for row in ended
-            ]
+            yield [(row.name, [each.completion() for each in row.branches]) for row in ended]
 
     def _open(self, rows: Sequence[_Row]) -> Batch:
         trunks, gates = [], []
@@ -160,7 +152,7 @@ class TransformersEngine(Engine):
     def _pass(
         self, batch: Batch, rows: Sequence[_Row], sampling: Sampling, banned: Sequence[int]
     ) -> list[_Row]:
-        """Draw a token for each live branch, and return the rows that this ends."""
+        """Sample a token for each live branch, and return the rows that this ends."""
         new = [[Token(b.token, b.number, b.position, b.steered) for b in r.live] for r in rows]
         logits = logits_of(self._model, batch.read(new))
         if banned:
@@ -168,13 +160,13 @@ class TransformersEngine(Engine):
         running = [row for row in rows if row.live]
         uniforms = torch.tensor([b.rng.random() for row in running for b in row.live])
         uniforms = uniforms.to(logits.device, non_blocking=True)
-        drawn = draw_tokens(logits, uniforms, sampling)
+        sampled = sample_tokens(logits, uniforms, sampling)
         if any(row.request.logprobs for row in running):
-            chosen = logits.log_softmax(-1).gather(1, drawn[:, None])[:, 0].tolist()
+            chosen = logits.log_softmax(-1).gather(1, sampled[:, None])[:, 0].tolist()
             branches = [(row, branch) for row in running for branch in row.live]
             for (row, branch), logprob in zip(branches, chosen, strict=True):
                 branch.logprobs += [logprob] * row.request.logprobs
-        tokens = iter(drawn.tolist())
+        tokens = iter(sampled.tolist())
         for row in running:
             for branch in row.live:
                 self._advance(branch, next(tokens), row.request)
@@ -212,7 +204,7 @@ class TransformersEngine(Engine):
         return gates, "" if request.one_step else tail
 
 
-def draw_tokens(logits: torch.Tensor, uniforms: torch.Tensor, sampling: Sampling) -> torch.Tensor:
+def sample_tokens(logits: torch.Tensor, uniforms: torch.Tensor, sampling: Sampling) -> torch.Tensor:
     """Invert each row's distribution: float32 [n, vocabulary] and [n] in [0, 1) give [n] ids."""
     if not logits.amax(-1).isfinite().all():
         raise InputError("the policy's logits are not finite; try `runtime: {dtype: float32}`")

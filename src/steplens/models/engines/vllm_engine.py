@@ -4,10 +4,10 @@ import math
 from collections import deque
 from collections.abc import Generator, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from itertools import count
-from typing import Any, Literal
+from typing import Any
 
 import torch
 
@@ -17,6 +17,7 @@ from steplens.core.stats.seeds import derive_seed
 from steplens.errors import InputError
 from steplens.models.codec import Codec
 from steplens.models.engines.base import (
+    Branch,
     Completion,
     Engine,
     Name,
@@ -50,12 +51,9 @@ def require_all_positions(positions: Positions) -> None:
 
 
 @dataclass
-class _Branch:
+class _Branch(Branch):
     request: Request
     seed: int
-    ids: list[int] = field(default_factory=list)
-    finish: Literal["eos", "step", "length"] | None = None
-    logprobs: list[float] = field(default_factory=list)
 
 
 @dataclass
@@ -118,13 +116,7 @@ class VllmEngine(Engine):
                         elif all(each.finish for each in row.branches):
                             ended.append(row)
                 rows -= len(ended)
-                yield [
-                    (
-                        row.name,
-                        [Completion(b.ids, b.finish or "length", b.logprobs) for b in row.branches],
-                    )
-                    for row in ended
-                ]
+                yield [(row.name, [each.completion() for each in row.branches]) for row in ended]
         finally:
             # If the engine has died, this would hide why.
             with suppress(Exception):
@@ -204,8 +196,8 @@ class VllmEngine(Engine):
         end = self._step_end(branch.ids) if branch.request.one_step else None
         del branch.ids[end or len(branch.ids) :]
         if branch.request.logprobs:
-            drawn = zip(output.token_ids, output.logprobs, strict=True)
-            branch.logprobs += [top[token].logprob for token, top in drawn]
+            sampled = zip(output.token_ids, output.logprobs, strict=True)
+            branch.logprobs += [top[token].logprob for token, top in sampled]
             del branch.logprobs[len(branch.ids) :]
         if branch.ids[-1] in self._codec.stop_ids:
             branch.finish = "eos"

@@ -16,7 +16,7 @@ from steplens.errors import NotEstimable
 from steplens.reflection.direction import Directions
 from steplens.reflection.vocabulary import tokens_of, word_tokens
 from steplens.runner.job import Job
-from steplens.runner.sampling import Selection, open_sampler, requested_samples, sampling_cost
+from steplens.runner.sampling import Selection, open_policy, requested_samples, sampling_cost
 from steplens.runner.stage import Stage
 
 if TYPE_CHECKING:
@@ -76,6 +76,7 @@ def steer(
 ) -> None:
     """Sample traces under one way of changing how much a policy reflects, or under none."""
     from steplens.models.codec import Codec
+    from steplens.models.engines.generation import Sampler
     from steplens.reflection.baselines import closing_text, sample_until_confident, sample_within
     from steplens.runner.trace_cache import cached_traces
 
@@ -92,9 +93,10 @@ def steer(
         write_traces(job.output, [], job.provenance | {"note": str(reason)})
         return
     # Every method opens the engine in the same way, so that their times can be compared.
-    sampler = open_sampler(
+    sampler = open_policy(
         job, sample_requests, policy, sampling, max_tokens, seed, positions=positions
     )
+    assert isinstance(sampler, Sampler)
     compute: Callable[..., Sequence[Trace]] = partial(sampler.sample, banned=banned)
     if budget:
         compute = partial(sample_within, sampler, budget=budget)

@@ -93,9 +93,9 @@ def _some_groups(samples: pl.DataFrame, seed: int) -> pl.DataFrame:
     most = max(16, _RESPONSES // max(1, samples["group"].n_unique()))
     rows = samples.filter(pl.int_range(pl.len()).over("group") < most, pl.len().over("group") > 1)
     groups = rows.group_by("group", "step", "problem_id").agg(pl.len(), pl.sum("length"))
-    lots = [derive_seed(seed, *key) for key in groups.select("step", "problem_id").rows()]
+    keys = [derive_seed(seed, *key) for key in groups.select("step", "problem_id").rows()]
     fits = (pl.cum_sum("len") <= _RESPONSES) & (pl.cum_sum("length") <= _CHARACTERS)
-    groups = groups.sort(pl.Series(lots), "group")
+    groups = groups.sort(pl.Series(keys), "group")
     groups = groups.filter(fits | (pl.int_range(pl.len()) < _FEWEST_GROUPS))
     return rows.join(groups, "group", "semi", maintain_order="left")
 

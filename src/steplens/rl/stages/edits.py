@@ -20,7 +20,7 @@ from steplens.runner.costs import Cost, Estimator, PlannedJob
 from steplens.runner.job import Job
 from steplens.runner.scorers import open_any_scorer
 from steplens.runner.stage import Stage
-from steplens.selection.aggregates import aggregate_steps
+from steplens.selection.aggregates import response_rewards
 
 _RESPONSES = 400
 
@@ -47,7 +47,7 @@ def run(
     rows = [row_of(Incentive, row) for row in read_table(incentives).filter(prm=name).to_dicts()]
     scorer = cache(lambda: open_any_scorer(job, prm))
 
-    def lot(trace: Trace) -> int:
+    def random_key(trace: Trace) -> int:
         return derive_seed(seed, trace.problem_id, trace.sample)
 
     def rewards_of(texts: list[tuple[int, str]]) -> pl.Series:
@@ -55,16 +55,9 @@ def run(
             replace(sampled[at], text=text, step_ends=step_ends(text, separator), token_ids=None)
             for at, text in texts
         )
-        steps = [
-            (at, step, score.logit, score.reward)
-            for at, scores in enumerate(scorer().score([*map(response_of, edited)]))
-            if all(score.parsed for score in scores)
-            for step, score in enumerate(scores)
-        ]
-        schema = {"at": int, "step": int, "logit": float, "reward": float}
-        values = aggregate_steps(pl.DataFrame(steps, schema, orient="row"), aggregate, ["at"])
-        by_place = dict(values.select("at", "value").rows())
-        return pl.Series([by_place.get(at) for at in range(len(texts))], dtype=pl.Float64)
+        scored = scorer().score([*map(response_of, edited)])
+        judged = [scores if all(each.parsed for each in scores) else [] for scores in scored]
+        return response_rewards(judged, aggregate)
 
     def tested(row: Incentive) -> Incentive:
         try:
@@ -72,6 +65,6 @@ def run(
         except ScoringError as error:
             return replace(row, note=f"No edit could be scored: {error}")
 
-    sampled = heapq.nsmallest(_RESPONSES * rows[0].confirmed, read_traces(traces), key=lot)
+    sampled = heapq.nsmallest(_RESPONSES * rows[0].confirmed, read_traces(traces), key=random_key)
     responses = [(trace.problem_id, trace.text) for trace in sampled]
     job.write_table(table_of(Incentive, ranked([*map(tested, rows)])))

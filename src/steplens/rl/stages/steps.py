@@ -6,7 +6,6 @@ import polars as pl
 
 from steplens.config.data import Source
 from steplens.config.models import Style
-from steplens.core.storage import read_problems, read_provenance
 from steplens.errors import InputError
 from steplens.importing.checkpoints import step_of_file
 from steplens.importing.report import ImportReport
@@ -25,8 +24,7 @@ def run(job: Job, *, source: Source, style: Style, problems: Path, is_alone: boo
             f"{samples.table.name}: neither a column nor its name gives its training step; state "
             "it beside its path, as in `step: 200`"
         )
-    origin = read_provenance(problems, "problems").get("import", {}).get("origin", {})
-    responses = samples.matched(read_problems(problems), origin, ImportReport(), grades=False)
+    responses = samples.matched_to(problems, ImportReport())
     rows = [(p.id, t.sample, samples.steps.get(place, own or 0)) for place, p, t in responses]
     schema = {"problem_id": pl.String, "sample": pl.Int32, "step": pl.Int64}
     job.write_table(pl.DataFrame(rows, schema, orient="row"))

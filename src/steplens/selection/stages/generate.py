@@ -29,12 +29,12 @@ def run(
     from steplens.runner.trace_cache import cached_traces
 
     problems = selected_problems(selection)
-    writer = open_policy(job, [(each, 0) for each in problems], policy, sampling, max_tokens, seed)
+    sampler = open_policy(job, [(each, 0) for each in problems], policy, sampling, max_tokens, seed)
     save_every = job.runtime.save_every
     if isinstance(policy, ServedSpec):
         # A server may fail at any time, and its traces may be paid for.
         save_every = min(save_every, 8 * job.runtime.requests)
-    sample = partial(cached_traces, job, compute=writer.sample, save_every=save_every)
+    sample = partial(cached_traces, job, compute=sampler.sample, save_every=save_every)
     if selection.tokens and problems:
         requests = ((each, number) for number in range(selection.samples) for each in problems)
         traces = within_budget(requests, sample, selection.tokens, max_tokens)

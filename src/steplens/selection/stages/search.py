@@ -1,18 +1,16 @@
 """Write traces step by step, guided by a PRM or, as a control, by none."""
 
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from steplens.config.guidance import StepLimits
 from steplens.config.models import CallablePolicySpec, PolicySpec, PrmSpec, Sampling, ScorerSpec
 from steplens.core.storage import write_traces
-from steplens.models.engines.policy import TracePolicy
 from steplens.runner.job import Job
 from steplens.runner.sampling import (
     Selection,
     open_policy,
-    open_sampler,
     requested_samples,
     sampling_cost,
 )
@@ -21,6 +19,7 @@ from steplens.runner.stage import Stage
 
 if TYPE_CHECKING:
     from steplens.models.engines.base import SteeringVector
+    from steplens.models.engines.generation import Sampler
 
 
 @Stage(id="guidance.search", version=1, gpu=True, engine=True, minutes=12 * 60, cost=sampling_cost)
@@ -65,23 +64,10 @@ def write_searched(
         from steplens.models.engines.factory import prm_runtime
 
         runtime = prm_runtime(runtime)
-    steering: AbstractContextManager[None] = nullcontext()
-    sampler: TracePolicy
-    if vector:
-        assert isinstance(policy, PolicySpec), "only a policy with weights is steered"
-        sampler = steered = open_sampler(
-            job,
-            sample_requests,
-            policy,
-            sampling,
-            max_tokens,
-            seed,
-            positions=vector.positions,
-            prm=loaded,
-        )
-        steering = steered.engine.steered(vector)
-    else:
-        sampler = open_policy(job, sample_requests, policy, sampling, max_tokens, seed, prm=loaded)
+    positions = vector.positions if vector else None
+    sampler = open_policy(
+        job, sample_requests, policy, sampling, max_tokens, seed, positions=positions, prm=loaded
+    )
     width, cache_tokens = search_room(sampler, runtime)
     search = partial(
         guided_search,
@@ -96,5 +82,5 @@ def write_searched(
     # A searched trace costs many plain ones, so a whole shard may be fewer than `save_every`.
     save_every = min(runtime.save_every, 2 * runtime.batch_size)
     traces = cached_traces(job, sample_requests, search, steering=vector, save_every=save_every)
-    with steering:
+    with cast("Sampler", sampler).engine.steered(vector) if vector else nullcontext():
         write_traces(job.output, traces, job.provenance)
