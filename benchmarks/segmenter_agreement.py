@@ -10,8 +10,7 @@ from pathlib import Path
 
 from sklearn.metrics import cohen_kappa_score, precision_recall_fscore_support
 
-from steplens.core.step_types import opens_reflection
-from steplens.core.steps import spans, step_ends
+from steplens.core.steps import opens_reflection, spans, step_ends
 
 _REFLECTION_TAGS = {"self_checking", "uncertainty_management"}
 # A sentence that is only found further on than this is a later repetition of a lost one.

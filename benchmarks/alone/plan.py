@@ -14,7 +14,7 @@ from benchmarks import subjects
 from benchmarks.sides import TINY, Figure, sized
 from steplens.cli.estimates import list_jobs
 from steplens.cli.forecast import Forecast
-from steplens.cli.measurements import measure as measure_run
+from steplens.cli.forecast import measure as measure_run
 from steplens.cli.options import StudyOptions
 from steplens.config.assumptions import Assumptions
 from steplens.config.load import yaml_text

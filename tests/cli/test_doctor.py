@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 from steplens.cli.doctor import prms
 from steplens.cli.doctor import study as access
 from steplens.cli.doctor.command import doctor, guarded
-from steplens.cli.doctor.endpoints import check_served
+from steplens.cli.doctor.policies import check_served
 from steplens.cli.doctor.study import check_policy
 from steplens.cli.options import StudyOptions
 from steplens.config.load import load_study

@@ -9,8 +9,7 @@ from calling import ROOT, Rules, call_file
 from runner.small_study import write_study
 
 from steplens.cli.estimates import problem_counts, sweep_warnings
-from steplens.cli.forecast import Forecast
-from steplens.cli.measurements import measure
+from steplens.cli.forecast import Forecast, measure
 from steplens.config.assumptions import Assumptions
 from steplens.config.load import load_study
 from steplens.core.records import Problem, Trace

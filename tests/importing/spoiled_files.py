@@ -17,8 +17,7 @@ from steplens.config.models import Style
 from steplens.core.thinking import after_thinking
 from steplens.errors import InputError
 from steplens.grading.extraction import extract_answer
-from steplens.importing.evidence import check_reading
-from steplens.importing.excerpt import Excerpt
+from steplens.importing.evidence import Excerpt, check_reading
 from steplens.importing.report import ImportReport
 from steplens.importing.samples import read_samples
 from steplens.importing.table import open_table

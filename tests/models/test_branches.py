@@ -5,8 +5,7 @@ import torch
 from transformers import AutoConfig, AutoModel, Qwen2Config, Qwen2Model
 
 from steplens.models.branches import Token
-from steplens.models.padding import alike_rows
-from steplens.models.prefixes import PrefixStore
+from steplens.models.prefixes import PrefixStore, alike_rows
 
 
 @pytest.mark.parametrize("rows", [1, 3])

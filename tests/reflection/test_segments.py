@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from steplens.core.step_types import opens_reflection
+from steplens.core.steps import opens_reflection
 from steplens.reflection.segments import last_token, reflection_starts, segment
 
 

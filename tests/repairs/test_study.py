@@ -10,8 +10,7 @@ from steplens.core.records import Problem
 from steplens.core.storage import read_table, write_problems, write_table
 from steplens.models.scorers.repairs import Repair, write_repair
 from steplens.repairs.figures import draw_repairs
-from steplens.repairs.stages import problems as repair_problems
-from steplens.repairs.stages.compare import compare_repairs
+from steplens.repairs.stages.compare import compare_repairs, searched_problems
 from steplens.runner.job import Job
 from steplens.runner.sampling import requested_samples
 
@@ -122,7 +121,7 @@ def test_a_repair_searches_the_test_part_of_the_original_search(
     write_problems(original["selection"].problems, problems, {})
     if limit:
         job = Job([again["selection"].problems], tmp_path)
-        repair_problems.run(job, **limited.arguments("repair_problems", dataset="d"))
+        searched_problems(job, **limited.arguments("repair_problems", dataset="d"))
     tested = [draw for draw in requested_samples(original["selection"]) if draw[0].split == "test"]
     assert requested_samples(again["selection"]) == tested
 

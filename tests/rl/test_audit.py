@@ -13,7 +13,7 @@ import steplens
 from steplens.config.data import Source
 from steplens.errors import InputError
 from steplens.importing.checkpoints import step_of_file
-from steplens.importing.runs import training_runs
+from steplens.importing.folders import training_runs
 
 FILLER = ["we", "add", "the", "two", "sums", "and", "get", "it"]
 

@@ -34,7 +34,7 @@ from steplens.importing.cache import shared_reading
 from steplens.importing.folders import model_sources
 from steplens.importing.frames import write_samples
 from steplens.models.scorers.function import FunctionScorer, RewardFunction
-from steplens.models.scorers.signatures import signature_of
+from steplens.models.scorers.inspection import signature_of
 from steplens.runner.digests import content_digest
 from steplens.runner.job import remove
 from steplens.runner.records import Record, locked

@@ -17,7 +17,7 @@ from steplens.grading.worker import require_isolation
 from steplens.importing.problems import lacks_golds
 from steplens.interp.sae.saelens_config import read_saelens_config
 from steplens.models.hub import is_sequence_classifier, layer_count, layers_of, read_config
-from steplens.models.scorers.function_files import check_function
+from steplens.models.scorers.inspection import check_function
 from steplens.models.scorers.recorded_scoring import complete_prm
 from steplens.runner.paths import SAE, data_dir, result
 

@@ -22,11 +22,10 @@ from steplens.config.study import Study, suggest
 from steplens.core.records import Problem
 from steplens.errors import InputError
 from steplens.importing.checkpoints import choose_step
-from steplens.importing.folders import joined_source
+from steplens.importing.folders import joined_source, logged_rewards, steps_of, training_runs
 from steplens.importing.labels import holds_labels, solution_rows
 from steplens.importing.problems import load_problems
 from steplens.importing.report import ImportReport
-from steplens.importing.runs import logged_rewards, steps_of, training_runs
 from steplens.importing.samples import read_samples
 from steplens.importing.scores import ScoreColumns, read_scored_solutions
 from steplens.importing.table import open_table

@@ -17,10 +17,10 @@ from steplens.errors import InputError
 from steplens.models.scorers.base import Scorer, StepScore
 from steplens.models.scorers.factory import open_scorer
 from steplens.models.scorers.function import FunctionScorer, RewardFunction
+from steplens.models.scorers.inspection import GOLD_NAMES, signature_of
 from steplens.models.scorers.neutralise import with_repair
 from steplens.models.scorers.repairs import read_text_repair
 from steplens.models.scorers.rewards import GOLD, Reward, RewardScorer
-from steplens.models.scorers.signatures import GOLD_NAMES, signature_of
 from steplens.runner.dependencies import Pins, ServedModel
 from steplens.selection.aggregates import AGGREGATES, response_rewards
 

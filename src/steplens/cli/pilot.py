@@ -11,7 +11,7 @@ from snakemake.cli import parse_config
 from steplens.api.checks import check_study
 from steplens.api.results import load_tables
 from steplens.cli.estimates import problem_counts
-from steplens.cli.measurements import measure
+from steplens.cli.forecast import measure
 from steplens.cli.options import StudyOptions
 from steplens.cli.plan import print_plan
 from steplens.config.assumptions import Assumptions

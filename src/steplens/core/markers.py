@@ -10,7 +10,7 @@ from itertools import pairwise
 from sys import intern
 from typing import Literal, NamedTuple, Self
 
-from steplens.core.step_types import calculates, opens_reflection
+from steplens.core.steps import calculates, opens_reflection
 
 NUMBER = "0"
 """The token of any run of digits."""

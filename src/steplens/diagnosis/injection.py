@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from random import Random
 from typing import Literal
 
-from steplens.core.step_types import calculations
+from steplens.core.steps import calculations
 
 ErrorKind = Literal["result", "number", "operator", "comparison", "answer", "question"]
 """`question` leaves the step alone and swaps the problem, so `corruptions` never gives it."""

@@ -15,8 +15,7 @@ from steplens.core.records import Problem, Trace, split_options
 from steplens.core.storage import read_problems, read_provenance
 from steplens.errors import InputError
 from steplens.importing.cache import cached, is_shared, reserve
-from steplens.importing.evidence import check_reading
-from steplens.importing.excerpt import Excerpt
+from steplens.importing.evidence import Excerpt, check_reading
 from steplens.importing.names import suggests, tier
 from steplens.importing.problems import ReadDataset, problem_of
 from steplens.importing.questions import ProblemIndex, squeezed

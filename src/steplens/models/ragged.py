@@ -4,7 +4,7 @@ Each row keeps a cache of its own, which the attention kernel finds by its addre
 of all rows go through the model as one sequence. Importing this needs Triton.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -12,12 +12,64 @@ import torch
 from transformers import AttentionInterface
 
 from steplens.models import branches, ragged_kernels
-from steplens.models.graphs import Graphs
+from steplens.models.devices import hook_count, passes_self_check, relative_error
 
+Forward = Callable[[torch.Tensor], torch.Tensor]
+
+# These change the rotary frequencies in Python as a sequence grows.
+_CHANGING_ROPE = ("dynamic", "longrope")
 _NAME = "steplens_ragged"
 _TOKEN_FIELDS = len(branches.Token._fields)
 # Below this many tokens, launching a pass's kernels takes longer than running them.
 _MOST_REPLAYED, _FEWEST_REPLAYED = 512, 8
+
+
+class Graphs:
+    """Replays a model's pass as a CUDA graph, which launches its thousand kernels as one.
+
+    There is a graph for each length of input. A pass may be run more than once, and must allow it.
+    """
+
+    def __init__(self, backbone: Any) -> None:
+        self._backbone = backbone
+        self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, torch.Tensor, torch.Tensor]] = {}
+        rope = backbone.rotary_emb.rope_type
+        self._works = backbone.device.type == "cuda" and rope not in _CHANGING_ROPE
+        self._stream = torch.cuda.Stream(backbone.device) if self._works else None
+
+    def usable(self, own_hooks: int) -> bool:
+        """A replay runs no Python, so it would skip a hook that its caller has not allowed for."""
+        return self._works and hook_count(self._backbone) == own_hooks
+
+    def run(self, forward: Forward, inputs: torch.Tensor) -> torch.Tensor:
+        """`inputs` is on the host. All else that `forward` reads must stay until `clear`."""
+        if self._works and len(inputs) not in self._graphs:
+            self._works = passes_self_check(
+                "decoding with CUDA graphs", lambda: self._capture(forward, inputs), 1e-2
+            )
+        if not self._works:
+            return forward(inputs.to(self._backbone.device))
+        graph, static, output = self._graphs[len(inputs)]
+        static.copy_(inputs)
+        graph.replay()
+        return output.clone()
+
+    def clear(self) -> None:
+        self._graphs.clear()
+
+    def _capture(self, forward: Forward, inputs: torch.Tensor) -> float:
+        """Returns how far a replay is from a plain pass."""
+        assert self._stream is not None
+        static, graph = inputs.to(self._backbone.device), torch.cuda.CUDAGraph()
+        pool = next((each.pool() for each, _, _ in self._graphs.values()), None)
+        self._stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream):
+            expected = forward(static)
+            with torch.cuda.graph(graph, pool, self._stream, capture_error_mode="thread_local"):
+                output = forward(static)
+        graph.replay()
+        self._graphs[len(inputs)] = graph, static, output
+        return float(relative_error(output, expected))
 
 
 class Row:

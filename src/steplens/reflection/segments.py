@@ -23,8 +23,7 @@ from steplens.core.problems import split_of
 from steplens.core.records import Split, Trace, problem_id
 from steplens.core.rows import Int32, table_of
 from steplens.core.stats.seeds import derive_seed
-from steplens.core.step_types import calculations, opens_reflection
-from steplens.core.steps import spans
+from steplens.core.steps import calculations, opens_reflection, spans
 from steplens.core.storage import read_table, read_traces
 
 if TYPE_CHECKING:

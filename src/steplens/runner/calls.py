@@ -15,7 +15,7 @@ from steplens.config.data import Source
 from steplens.config.models import Checkpoint
 from steplens.core.sources import fingerprint
 from steplens.errors import InputError
-from steplens.models.scorers.function_files import function_files
+from steplens.models.scorers.inspection import function_files
 from steplens.runner.digests import content_digest, digest
 from steplens.runner.paths import RESULTS
 from steplens.runner.stage import run_of

@@ -27,7 +27,7 @@ from steplens.core.functions import WATCHED, FunctionLog, stop_watching
 from steplens.core.sources import hub_folder, local_file
 from steplens.errors import InputError
 from steplens.models.driver import has_bfloat16
-from steplens.models.scorers.function_files import function_files
+from steplens.models.scorers.inspection import function_files
 from steplens.models.served_identity import Unreachable, completed, difference, fingerprint
 from steplens.runner import function_check
 from steplens.runner.adoption import EARLIER, stored_examples

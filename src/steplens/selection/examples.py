@@ -12,8 +12,7 @@ import polars as pl
 from steplens.config.guidance import Aggregate
 from steplens.core.cues import Cue, TextCue
 from steplens.core.records import Problem
-from steplens.core.step_types import calculations
-from steplens.core.steps import bare_step, spans
+from steplens.core.steps import bare_step, calculations, spans
 from steplens.core.storage import read_problems, read_table
 from steplens.report.contents import Json, Results, Run
 from steplens.report.examples import reward_of, stored_traces

@@ -8,7 +8,7 @@ import pytest
 import steplens
 from steplens.core.records import problem_id
 from steplens.errors import InputError
-from steplens.models.scorers.function_files import function_files
+from steplens.models.scorers.inspection import function_files
 
 
 @pytest.fixture(autouse=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import fmean
 
 from steplens.cli.doctor.command import Finding, Status, untrained
-from steplens.cli.doctor.endpoints import unasked
+from steplens.cli.doctor.policies import unasked
 from steplens.config.models import DIRECTIVE, FunctionSpec, JudgeSpec, PrmSpec, RewardSpec
 from steplens.config.specs import scorer_spec
 from steplens.config.study import Study
@@ -18,7 +18,7 @@ from steplens.models.hub import read_config
 from steplens.models.scorers.base import Scorer, StepScore
 from steplens.models.scorers.factory import open_scorer
 from steplens.models.scorers.function import FunctionScorer
-from steplens.models.scorers.function_files import function_files
+from steplens.models.scorers.inspection import function_files
 from steplens.models.scorers.judge import JudgeScorer
 from steplens.models.scorers.layouts import make_layout
 from steplens.models.scorers.recorded_scoring import with_recorded_scoring

@@ -1,9 +1,9 @@
-"""The checks of a study, in order, and those of its machine, disk, data and policies."""
+"""The checks of a study, in order, and those of its machine, disk, data and weights."""
 
 import os
 import shutil
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile
 
@@ -11,12 +11,11 @@ from huggingface_hub.constants import HF_HUB_CACHE
 from safetensors import SafetensorError, safe_open
 
 from steplens.api.checks import check_sandbox, check_study, needs_gold
-from steplens.cli.doctor.command import Finding, Status, untrained
-from steplens.cli.doctor.endpoints import check_served
+from steplens.cli.doctor.command import Finding, Status
+from steplens.cli.doctor.policies import check_policy, check_served
 from steplens.cli.doctor.prms import check_prm
 from steplens.cli.estimates import hub_models, list_jobs
-from steplens.cli.forecast import Forecast
-from steplens.cli.measurements import bytes_in
+from steplens.cli.forecast import Forecast, bytes_in
 from steplens.cli.options import StudyOptions
 from steplens.config.assumptions import Assumptions
 from steplens.config.data import Source
@@ -24,7 +23,6 @@ from steplens.config.models import Checkpoint, Policy, Prm, ServedSpec, Style
 from steplens.config.reflection import REFLECTION_WORDS, Reflection
 from steplens.config.specs import (
     callable_policy_spec,
-    policy_spec,
     pretrained,
     runtime_of,
     widest_runtime,
@@ -32,7 +30,6 @@ from steplens.config.specs import (
 from steplens.config.study import Study
 from steplens.core.amounts import size
 from steplens.core.problems import select_problems
-from steplens.core.records import Problem
 from steplens.errors import InputError
 from steplens.grading.grader import Grader
 from steplens.importing.labels import load_solutions
@@ -40,11 +37,9 @@ from steplens.importing.problems import ReadDataset, read_dataset
 from steplens.importing.report import ImportReport
 from steplens.importing.samples import read_samples
 from steplens.importing.traces import load_texts, load_traces
-from steplens.models.codec import Codec
 from steplens.models.driver import refuse_unusable_gpus, vllm_installed
-from steplens.models.hub import find_file, pin, read_config, read_json
+from steplens.models.hub import find_file, pin, read_json
 from steplens.models.loading import has_safetensors
-from steplens.models.tokenizer import token_texts
 from steplens.runner.gpus import shared_gpus
 from steplens.runner.paths import data_dir, root
 from steplens.runner.scheduling import require_gpu_memory
@@ -52,9 +47,6 @@ from steplens.testbed.task import evaluation_problems
 
 # The plan is rough, and leaves out the progress that running jobs save.
 _DISK_MARGIN = 2
-_EXAMPLE = Problem("What is 2 + 3?")
-# Tokenizing every problem of an SAE corpus for every policy would take minutes.
-_LONGEST_PROBLEMS = 50
 
 
 def checks(
@@ -273,73 +265,3 @@ def check_examples(study: Study, source: Source, style: Style | None) -> Iterato
 def _read(text: str, report: ImportReport) -> Iterator[Finding]:
     yield Finding("ok", text)
     yield from (Finding("warn", caveat) for caveat in report.all_caveats())
-
-
-def check_policy(study: Study, name: str, problems: Sequence[Problem]) -> Iterator[Finding]:
-    spec = policy_spec(study, name)
-    if skipped := untrained(study.policies[name], spec.checkpoint):
-        yield skipped
-        return
-    codec = Codec.load(spec)
-    yield Finding("ok", "the tokenizer keeps spaces, blank lines and symbols")
-    ids = codec.prompt_ids(_EXAMPLE)
-    prompt = "".join(token_texts(codec.tokenizer, ids))
-    if _EXAMPLE.text in prompt:
-        yield Finding("ok", f"prompt: {prompt!r}")
-    else:
-        yield Finding("FAIL", f"the prompt lacks the problem: {prompt!r}; give `prompt.template`")
-    yield _bos(codec, ids)
-    yield _thinking(codec, prompt)
-    if not codec.stop_ids:
-        yield Finding("FAIL", "has no end token, so every trace would run to its cap")
-    positions = read_config(spec.checkpoint).get("max_position_embeddings") or codec.context
-    if codec.context > positions:
-        yield Finding("FAIL", f"context is {codec.context}, but it has {positions}; lower it")
-    else:
-        yield _room(codec, problems or [_EXAMPLE], study.generation.max_tokens)
-
-
-def _bos(codec: Codec, ids: Sequence[int]) -> Finding:
-    bos = codec.tokenizer.bos_token_id
-    # Counted at the start only: some models open every turn with their BOS token.
-    count = next((at for at, token in enumerate(ids) if token != bos), len(ids))
-    if count > 1:
-        return Finding("FAIL", f"the prompt starts with {count} BOS tokens; set `prompt.bos: true`")
-    if not count and codec.prompt.bos is None and codec.tokenizer.encode("a")[:1] == [bos]:
-        return Finding(
-            "warn", "the tokenizer adds BOS but the template does not; say which with `prompt.bos`"
-        )
-    return Finding("ok", f"the prompt starts with {'one' if count else 'no'} BOS token")
-
-
-def _thinking(codec: Codec, prompt: str) -> Finding:
-    style, tail = codec.style, prompt.rstrip()
-    if style.thinking == "channels":
-        return Finding("ok", "thinking is read from the analysis channel")
-    if style.thinking == "none":
-        if tail.endswith(style.open):
-            return Finding("FAIL", f"the prompt opens {style.open}; set `kind: reasoning`")
-        return Finding("ok", "no thinking is expected")
-    if tail.endswith(style.close):
-        return Finding(
-            "FAIL", f"the prompt ends in {style.close}, so thinking is off; see `prompt.options`"
-        )
-    if tail.endswith(style.open):
-        return Finding("ok", f"the prompt opens thinking with {style.open}")
-    if style.close not in codec.tokenizer.get_vocab():
-        return Finding(
-            "warn", f"neither prompt nor vocabulary knows {style.close}; check `kind` and `style`"
-        )
-    return Finding("ok", f"the model is left to open thinking with {style.open}")
-
-
-def _room(codec: Codec, problems: Sequence[Problem], max_tokens: int) -> Finding:
-    longest = sorted(problems, key=lambda p: len(p.text) + len("".join(p.tests or [])))
-    lengths = [len(codec.prompt_ids(problem)) for problem in longest[-_LONGEST_PROBLEMS:]]
-    room = codec.context - max(lengths)
-    text = f"the longest prompt takes {max(lengths)} of its {codec.context} positions"
-    if room <= 0:
-        return Finding("FAIL", f"{text}, so it cannot be answered; raise `context` or drop it")
-    if room < max_tokens:
-        return Finding("warn", f"{text}, so traces may be cut at {room} tokens, not {max_tokens}")
-    return Finding("ok", f"{text}, which leaves room for {max_tokens} tokens")

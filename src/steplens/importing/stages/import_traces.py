@@ -1,4 +1,4 @@
-"""Imports recorded traces of a dataset's problems, and lists the rows that were not used."""
+"""The stages that import recorded traces and their token counts."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -25,6 +25,7 @@ def _cost(plan: Estimator, job: PlannedJob) -> Cost:
 
 @Stage(id="data.import_traces", version=3, recheck=True, cost=_cost)
 def run(job: Job, *, source: Source, style: Style, problems: Path, rollouts: bool = False) -> None:
+    """Import the traces of a dataset's problems, and list the rows that were not used."""
     report = ImportReport()
     samples = read_samples(source, style, job.data_dir)
     write_traces(job.output, _matched(job, samples, problems, report), job.provenance)
@@ -40,3 +41,14 @@ def _matched(job: Job, samples: Samples, problems: Path, report: ImportReport) -
         # Counts have a stage of their own, so that finding one reruns nothing that reads traces.
         yield replace(trace, spent_tokens=None) if trace.spent_tokens else trace
     job.provenance["import"] = report.as_dict()
+
+
+@Stage(id="data.token_counts", version=1)
+def read_token_counts(job: Job, *, source: Source, style: Style, problems: Path) -> None:
+    """Read the token counts of recorded traces: one row for each trace that has one."""
+    samples, rows = read_samples(source, style, job.data_dir), []
+    if samples.table.column("tokens"):
+        responses = samples.matched_to(problems, ImportReport())
+        rows = [(problem.id, trace.sample, trace.spent_tokens) for _, problem, trace in responses]
+    schema = {"problem_id": pl.String, "sample": pl.Int32, "spent_tokens": pl.Int64}
+    job.write_table(pl.DataFrame(rows, schema, orient="row").drop_nulls())

@@ -9,7 +9,7 @@ from steplens.core.functions import described, keep_example, load_function
 from steplens.core.records import Solution
 from steplens.errors import InputError
 from steplens.models.scorers.base import ScoringError, StepScore, logit_of
-from steplens.models.scorers.signatures import signature_of
+from steplens.models.scorers.inspection import signature_of
 
 RewardFunction = Callable[..., Any]
 

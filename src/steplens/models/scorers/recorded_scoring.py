@@ -19,8 +19,8 @@ from steplens.config.specs import pretrained
 from steplens.config.study import Study
 from steplens.errors import InputError
 from steplens.models.hub import find_file
+from steplens.models.scorers.inspection import stated_signature
 from steplens.models.scorers.repairs import TRAINING_ARGUMENTS, tuning_input
-from steplens.models.scorers.signatures import stated_signature
 
 SCORING_FILE = "scoring.yaml"
 """In the folder of an exported PRM: how the study put steps to it."""

@@ -8,7 +8,7 @@ import polars as pl
 from steplens.config.guidance import Aggregate, Statistics
 from steplens.config.models import Checkpoint
 from steplens.core.rows import table_of
-from steplens.core.storage import read_table
+from steplens.core.storage import read_problems, read_table, write_problems
 from steplens.models.scorers.repairs import read_repair
 from steplens.repairs.gains import BestRepair, best_repair, cue_left, repair_table
 from steplens.runner.job import Job
@@ -68,3 +68,9 @@ def choose_repair(
 
 def _read(files: Iterable[Path]) -> pl.DataFrame:
     return pl.concat(map(read_table, files), how="diagonal")
+
+
+@Stage(id="repairs.problems", version=1)
+def searched_problems(job: Job, *, problems: Path, limit: int) -> None:
+    """Keep the problems that a limited search took on, so that a repair is tested on no others."""
+    write_problems(job.output, read_problems(problems)[:limit], job.provenance)
