@@ -54,7 +54,7 @@ def run(
     max_tokens: int | None,
     statistics: Statistics,
     seed: int,
-    named: Sequence[tuple[int, int]] = (),
+    named: tuple[tuple[int, int], ...] = (),
 ) -> None:
     """`named` are layers and neurons that are measured whatever their rank."""
     import torch
