@@ -143,7 +143,8 @@ def test_a_prm_trained_here_is_skipped_and_then_judged_on_its_corpus(
 
 def test_missing_and_pickled_weights_fail(tmp_path, policy_folder):
     folder = shutil.copytree(policy_folder, tmp_path / "model")
-    (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
+    (folder / "model.safetensors").unlink()
+    torch.save({"lm_head.weight": torch.zeros(1)}, folder / "pytorch_model.bin")
     checkpoint = Checkpoint(name=str(folder))
     assert "allow_pickle" in _texts(access.check_weights(checkpoint, False), "FAIL")
     index = {"weight_map": {"lm_head.weight": "model-1.safetensors"}}
