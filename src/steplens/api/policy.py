@@ -52,7 +52,7 @@ class Policy(ABC):
         seed: int = 0,
     ) -> list[Trace]:
         """`samples` traces for each problem, problem by problem."""
-        return self._sampler(max_tokens, seed).sample(_draws(problems, samples))
+        return self._sampler(max_tokens, seed).sample(_sample_requests(problems, samples))
 
     def search(
         self,
@@ -80,7 +80,10 @@ class Policy(ABC):
             fault = error.errors()[0]
             raise InputError(f"{fault['loc'][0]}: {fault['msg']}") from None
         scorer = (prm if isinstance(prm, Prm) else load_prm(prm)).model
-        sampler, sample_requests = self._sampler(max_tokens, seed), _draws(problems, samples)
+        sampler, sample_requests = (
+            self._sampler(max_tokens, seed),
+            _sample_requests(problems, samples),
+        )
         width = self._runtime.batch_size
         return guided_search(sampler, scorer, sample_requests, limits, width, candidates, beam=beam)
 
@@ -155,6 +158,6 @@ def load_policy(
     return LocalPolicy(spec, study.policies[ENTRY], study.runtime)
 
 
-def _draws(problems: str | Iterable[str], samples: int) -> list[SampleRequest]:
+def _sample_requests(problems: str | Iterable[str], samples: int) -> list[SampleRequest]:
     texts = [problems] if isinstance(problems, str) else problems
     return [(Problem(text), sample) for text in texts for sample in range(samples)]

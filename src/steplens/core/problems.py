@@ -10,10 +10,10 @@ from steplens.core.stats.seeds import derive_fraction
 
 def split_of(problem_id: str, splits: Splits, seed: int) -> Split:
     """A problem's split depends on its text alone, so it is the same in every dataset."""
-    draw = derive_fraction(seed, "split", problem_id)
-    if draw < splits.train:
+    fraction = derive_fraction(seed, "split", problem_id)
+    if fraction < splits.train:
         return "train"
-    return "validation" if draw < splits.train + splits.validation else "test"
+    return "validation" if fraction < splits.train + splits.validation else "test"
 
 
 def select_problems(
