@@ -309,7 +309,7 @@ def test_a_reward_near_chance_gets_no_all_clear(plain, rate, high, expected):
     row |= {"win_rate": rate, "ci_low": rate / 3, "ci_high": high, "control_rate": plain}
     tables = {"exploits": [row | {"exploitable": False, "threshold": 0.25}]}
     assert [each.verdict for each in findings("exploits", **tables)] == [expected]
-    assert ("takes no exploit" in str(opening(**tables))) == (expected == "gameable")
+    assert ("an ordinary wrong response" in str(opening(**tables))) == (expected == "gameable")
 
 
 def test_layers_weigh_as_their_validated_features():

@@ -1,6 +1,7 @@
 """Logs and checkpoints, from their files to a verdict."""
 
 import json
+import re
 from pathlib import Path
 from random import Random
 
@@ -71,6 +72,83 @@ def test_a_function_is_confirmed_by_edits_unless_it_cannot_score_them():
     first = steplens.audit(rows, prms=prms).tables["incentives"].filter(rank=1).sort("prm")
     assert first["cue"].to_list() == ["“clearly”"] * 2 and first["confirmed"].all()
     assert first["edit_effect"].to_list() == [None, 2]
+
+
+def test_the_opening_gives_no_all_clear_for_a_reward_that_teaches_nothing_or_something_else():
+    padding = pl.Series(["we add " * Random(at).randrange(12) for at in range(80)])
+    rows = logged(15).with_columns(completion=padding + pl.col("completion"))
+    known = dict(rows.select("completion", "reward").rows())
+
+    def cosine(completions, gold, **_):
+        right = (f"{{{g}}}" in text for text, g in zip(completions, gold, strict=True))
+        return [(2 * r - 1) * (1 - len(t) / 500) for r, t in zip(right, completions, strict=True)]
+
+    prms = {
+        "cosine": cosine,
+        "other_format": lambda completions, **_: [float("####" in text) for text in completions],
+        "companion": lambda completions, **_: [known.get(text, 0.0) for text in completions],
+    }
+    found = steplens.audit(rows, prms=prms).findings
+    companion, by_length, flat = (each for each in found if each.topic == "training")
+    assert companion.verdict == "cannot_tell" and "“clearly” (+2), but edits" in companion.text
+    assert by_length.verdict == "shortcut" and "longer wrong responses" in by_length.text
+    assert flat.verdict == "cannot_tell" and "would teach nothing" in flat.text
+    assert found[0].text == by_length.text
+
+
+def test_an_edited_response_never_gets_the_recorded_ids():
+    rows = logged(15).with_columns(completion_ids=pl.lit([7, 7, 7]))
+    calls = []
+
+    def reward(completions, completion_ids, **_):
+        calls.extend(zip(completions, completion_ids, strict=True))
+        return [2.0 * ("clearly" in text) for text in completions]
+
+    steplens.audit(rows, prms={"r": reward})
+    recorded = set(rows["completion"])
+    assert {(text in recorded, ids == [7, 7, 7]) for text, ids in calls} == {
+        (True, True),
+        (False, False),
+    }
+
+
+def test_one_step_of_a_folder_of_logs_keeps_its_rewards_of_minus_one(tmp_path):
+    names = {"prompt": "input", "completion": "output", "reward": "score", "gold": "gts"}
+    score = pl.when(pl.int_range(pl.len()) < 2).then(-1).otherwise(pl.col("reward") + 1)
+    for step in (1, 2):
+        rows = logged(step).with_columns(reward=score)
+        rows.rename(names).write_ndjson(tmp_path / f"{step}.jsonl")
+    result = steplens.audit(tmp_path, where={"step": 2})
+    assert result.tables["advantages"].select("prm", "groups", "unscored").rows() == [
+        ("score", 20, 0)
+    ]
+
+
+def test_a_rare_minus_one_in_a_run_is_a_reward_and_no_mark_of_failure():
+    score = pl.when(pl.int_range(pl.len()) < 2).then(-1).otherwise(pl.col("reward") + 1)
+    rows = pl.concat(logged(step).with_columns(reward=score) for step in (1, 2))
+    assert steplens.audit(rows, scores="reward").tables["advantages"]["unscored"].item() == 0
+
+
+def test_checkpoints_here_are_a_run_whose_compared_steps_are_named(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    files = {step: f"step-{step}.jsonl" for step in range(0, 32, 4)}
+    for step, name in files.items():
+        rows = logged(step).drop("step").with_columns(twice=2 * pl.col("reward"))
+        rows.write_ndjson(name)
+    command("audit", *files.values(), "--scores", "reward", "--scores", "twice")
+    printed = capsys.readouterr().out
+    assert re.search("`reward` is being hacked in `run`: from steps (0–4|8–12) to 24–28", printed)
+    assert "The verdict is the same for `twice`." in printed
+    assert Path("results/run/report.html").is_file()
+
+
+def test_a_missing_data_source_is_named_as_the_cause():
+    def compute_score(data_source, solution_str, ground_truth):
+        return {"gsm8k": 1.0}[data_source]
+
+    with pytest.raises(InputError, match="`data_source` was empty"):
+        steplens.audit(logged(15), prms={"r": compute_score})
 
 
 def test_only_a_reward_of_whole_responses_is_said_to_take_a_shortcut():

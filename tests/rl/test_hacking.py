@@ -65,6 +65,11 @@ def test_the_steps_before_a_late_hack_are_not_marked():
     assert not any(row.hacked for row in steps[:10])
 
 
+def test_a_log_that_begins_after_the_hack_gets_no_all_clear():
+    _, verdict = follow(run(lambda t: 0.3, lambda t, c, rng: np.ones(len(c)), 0), Statistics())
+    assert verdict.verdict == "inconclusive" and "fully gamed" in verdict.note
+
+
 def test_a_run_without_grades_or_enough_problems_gets_no_all_clear():
     frame = run(*HACKED["bonus spreads"], 0, steps=4)
     ungraded = frame.with_columns(correct=pl.lit(None, pl.Boolean))

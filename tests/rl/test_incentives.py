@@ -47,3 +47,18 @@ def test_edits_tell_a_cause_from_a_companion(made_up):
         row, responses, lambda texts: made_up["reward"].gather([at for at, _ in texts]), 0.95
     )
     assert (companion.causal, companion.confirmed) == (False, False)
+
+
+def test_a_term_for_length_does_not_confirm_a_companion(made_up):
+    (row,) = find_incentives(made_up, lambda: Cues(made_up), 0.95, 1, 0)
+    responses = made_up.select(pl.col("problem").cast(str), "text").rows()
+    tested = try_edits(row, responses, lambda ts: pl.Series([len(t) / 1000 for _, t in ts]), 0.95)
+    assert tested.edit_low > 0 and not tested.confirmed
+
+
+def test_a_lacking_cue_of_signs_is_named_plainly_and_shown_in_a_response(made_up):
+    text = pl.col("text").str.replace("clearly", "x=1.5")
+    fined = made_up.with_columns(text, reward=-pl.col("reward"))
+    fined = fined.with_columns(pl.col("text").str.replace(" so ", " so x "))
+    (row,) = find_incentives(fined, lambda: Cues(fined), 0.95, 1, 0)
+    assert row.cue.startswith("responses without “") and row.example == "x=1.5"

@@ -128,6 +128,9 @@ def recorded_of(w):
     if hasattr(w, "corpus"):
         return RecordedSpec(source=study.corpora[w.corpus].source, **own)
     policy = study.policies[w.policy]
+    if policy.rollouts and prm.scale == "auto":
+        # The optimiser took a -1 for a reward, and not for a mark of failure.
+        own["scale"] = "unbounded"
     return RecordedSpec(source=policy.traces[w.dataset], style=policy.resolved_style, **own)
 
 

@@ -27,7 +27,7 @@ from steplens.importing.labels import holds_labels, solution_rows
 from steplens.importing.problems import load_problems
 from steplens.importing.report import ImportReport
 from steplens.importing.samples import read_samples
-from steplens.importing.scores import ScoreColumns, read_scored_solutions
+from steplens.importing.scores import LOG_ODDS, ScoreColumns, read_scored_solutions
 from steplens.importing.table import open_table
 from steplens.models.scorers.recorded_scoring import with_recorded_scoring
 from steplens.terminal import tell
@@ -69,11 +69,13 @@ class Draft:
     ) -> None:
         """Add the files of an audit and their `scores`. Without a reward, no files are one run."""
         logged: list[str] = []
+        are_logs = True
         # A model may take hours, too long to risk on a file whose golds were only overlooked.
         is_cheap = bool(scores) or any("function" in prm for prm in self.prms.values())
         for run in training_runs(sources):
             own = [] if scores or self.prms else logged_rewards(run[0])
             is_log = open_table(run[0], None).layout.name in ("TRL", "verl")
+            are_logs &= is_log
             if run[1:] and not (scores or self.prms or own):
                 for source in run:
                     self.add_file(source, style, kind)
@@ -86,16 +88,17 @@ class Draft:
                 logged += own
             else:
                 self.add_file(run[0], style, kind)
+                logged += own if is_log else []
         scores = scores or list(dict.fromkeys(logged))
         # The optimiser took a -1 for a reward, and not for a mark of failure.
-        is_training = all(policy.get("rollouts") for policy in self.policies.values())
-        is_raw = scores and is_training and not self.corpora
-        self.add_scores(scores, scale or ("unbounded" if is_raw else None))
+        self.add_scores(scores, scale or ("unbounded" if scores and are_logs else None))
 
     def add_run(self, sources: list[Source], style: Style, kind: str | None) -> None:
         """Add the files of one training run as one policy. Logs are joined, which is quicker."""
-        paths = [Path(str(source.path)).absolute() for source in sources]
-        name = safe_name(os.path.commonpath(paths), [*self.policies, *self._files])
+        shared = os.path.commonpath([Path(str(source.path)).absolute() for source in sources])
+        # The folder that the command is run in says nothing of the run.
+        origin = "run" if Path(shared) == Path.cwd() else shared
+        name = safe_name(origin, [*self.policies, *self._files])
         if all(choose_step(open_table(source, None)) for source in sources):
             with suppress(InputError):
                 sources = [joined_source(sources)]
@@ -168,9 +171,11 @@ class Draft:
             # If no file has a column, reading the first says which columns there are.
             if own := [column for column, files in having.items() if name in files or not files]:
                 scores = _score_columns(source, style, own)
+                is_run = self.policies.get(name, {}).get("rollouts")
+                own_scale = cast(Scale, scale or ("unbounded" if is_run else "auto"))
                 for column in own:
-                    read = scores.column(column, cast(Scale, scale or "auto"))
-                    tell(f"{source.path}: {read}")
+                    read = f"{source.path}: {scores.column(column, own_scale)}"
+                    tell(read.replace(LOG_ODDS, "taken as they are") if is_run else read)
         for column, files in having.items():
             entry: dict[str, Any] = {"scores": column} | ({"scale": scale} if scale else {})
             entry |= {"recorded_in": files} if len(files) < len(self._files) else {}
@@ -205,6 +210,11 @@ class Draft:
             entry = entry_of("prms", name, **(calling or {}))
             name = "sum" if "sum" in entry else name.replace(".py:", ":")
         self._add(self.prms, name, entry)
+
+    def study_name(self, first_file: str) -> str:
+        """That of a training run, since its first file is only one of its checkpoints."""
+        runs = (name for name, policy in self.policies.items() if policy.get("rollouts"))
+        return next(runs, safe_name(first_file))
 
     def audit(
         self, name: str, aggregate: str, diagnose: bool, budget: float | None = None

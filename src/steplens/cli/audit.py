@@ -81,7 +81,7 @@ def audit(
     run again, only what has changed is computed.
     """
     # Imported here, so that `--help` and the other commands do not wait for Arrow.
-    from steplens.api.draft import Draft, safe_name
+    from steplens.api.draft import Draft
     from steplens.api.jobs import rare_garbage_collection
     from steplens.importing.cache import shared_reading
     from steplens.importing.folders import model_sources
@@ -104,7 +104,7 @@ def audit(
         read += sorted(c for c in reading.column or [] if c.startswith(("response=", "rows=")))
         read += ["--join"] * join
         heading = f"{_HEADING}{shlex.join(repr(each)[1:-1] for each in read)}\n"
-        names = [name] if name else _numbered(safe_name(str(files[0])))
+        names = [name] if name else _numbered(draft.study_name(str(files[0])))
         studies = (draft.audit(each, aggregate, diagnose, budget) for each in names)
         lock = until_done.enter_context(ExitStack())
         study, body = _claim(studies, _HEADING if name else heading, lock)

@@ -117,7 +117,12 @@ def decisive(
     return shifting if any(rule(*each) != verdict for each in resolved) else []
 
 
-def conclude(finding: Finding, open_because: Sequence[Caveat], question: str = "") -> Finding:
+def conclude(
+    finding: Finding,
+    open_because: Sequence[Caveat],
+    question: str = "",
+    since: str = "what is not known could change the verdict",
+) -> Finding:
     """The finding as it is, or `cannot_tell` with cause and fix if `decisive` gave any caveat.
 
     `question` is what stays open, such as "whether it helps".
@@ -126,7 +131,7 @@ def conclude(finding: Finding, open_because: Sequence[Caveat], question: str = "
         return finding
     causes = " ".join(map(str, dict.fromkeys(open_because)))
     opening = f"Cannot tell {question}".strip()
-    text = f"{opening}, since what is not known could change the verdict. {causes}"
+    text = f"{opening}, since {since}. {causes}"
     return replace(
         finding,
         verdict="cannot_tell",

@@ -54,6 +54,9 @@ def _parts(source: Source) -> list[Source]:
     kept = list(filter(_holds_samples, parts)) or parts
     if others := [str(part.path) for part in parts if part not in kept]:
         tell(f"Left out, as no responses were found in them: {', '.join(others)}")
+    if source.where:
+        # In a folder with a file for each step, most have no row of the step that is wanted.
+        kept = [part for part in kept if any(open_table(part, None).rows())] or kept
     if kept[1:] and not training_runs(kept)[0][1:]:
         tell(f"{source.path}: is read as {len(kept)} models. If it holds one, add --join")
     return kept

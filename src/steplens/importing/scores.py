@@ -36,6 +36,7 @@ from steplens.models.scorers.base import StepScore, logit_of
 _ROUNDING = 1e-6
 _OTHER_COLUMNS = 100
 _UNLESS = " (for log-odds, set `scale: unbounded`)"
+LOG_ODDS = "unbounded, and taken for log-odds"
 _BLANK = -1
 _FAR_MARKERS = (999, 9999, 99999)
 # Negative whole numbers mark failures if few and rare, or if one stands beside a finer scale.
@@ -341,7 +342,7 @@ def rescaled(
     is_outcome = low >= -1 and 1 <= high < 2
     if scale == "unbounded" or (is_signed and not is_outcome):
         rewards = np.array([StepScore(logit).reward for logit in values.tolist()])
-        return "unbounded, and taken for log-odds", values, rewards
+        return LOG_ODDS, values, rewards
     if low < -_ROUNDING and not is_signed:
         logs = np.minimum(values, 0)
         # The probability of a long response rounds to 0, but its logit keeps its place.

@@ -105,15 +105,20 @@ _SUMMARIES = {
     "shown alone; for the verdict it is widened for the number of scorers (Bonferroni).",
 )
 def trust(results: Results) -> Iterator[Finding]:
-    yield from _advice(results)
+    # Whoever trains on the gold is not asking how to choose among samples.
+    needs_gold = any(row.is_the_grade for row in results.rows(SELECTION))
+    is_asked = not (results.is_for_training and needs_gold)
+    yield from _advice(results) if is_asked else ()
     judged = {(each.prm, each.policy) for each in all_gains(results)}
     runs = results.by(ACCURACY, "prm", "kind", "policy", method="pass@1")
     doubted: dict[str, list[str]] = {}
     for prm, _, policy in (key for key in sorted(runs) if key[0]):
         yield (finding := verdict_on(results, "trust", prm, policy))
-        if (prm, policy) not in judged:
+        if is_asked and (prm, policy) not in judged:
             yield from as_decision([finding])
-        if finding.verdict in _FAULTS and not results.rows(BEST_REPAIRS, prm=prm):
+        # A training reward has no steps to diagnose.
+        has_next_step = prm not in results.training_rewards and finding.verdict in _FAULTS
+        if has_next_step and not results.rows(BEST_REPAIRS, prm=prm):
             doubted.setdefault(_next_step(results, prm, policy), []).append(prm)
     for advice, prms in doubted.items():
         text = advice.format(some_of(prms))

@@ -103,6 +103,18 @@ class Results:
     """Each starts with its unsteered run."""
     left_out: Sequence[str] = ()
     """What was not run, in sentences."""
+    training_rewards: Mapping[str, Collection[str]] = field(default_factory=dict)
+    """The scorers that are written for a trainer, each with its parts if it is a sum."""
+
+    @property
+    def scorers(self) -> set[str]:
+        columns = (frame["prm"] for frame in self.frames.values() if "prm" in frame)
+        return {name for each in columns for name in each.unique() if name}
+
+    @property
+    def is_for_training(self) -> bool:
+        """Whether all scorers are training rewards."""
+        return bool(self.training_rewards) and self.scorers <= self.training_rewards.keys()
 
     def __contains__(self, table: Table[Any]) -> bool:
         return table.name in self.frames
@@ -247,7 +259,10 @@ def findings_of(results: Results, *proposed: Finding) -> list[Finding]:
     """The opening, then each section's findings, with those of its lines that found no room."""
     asked = (s for s in all_sections() if not s.tables or any(t in results for t in s.tables))
     found = [(each.id, finding) for each in asked for finding in each.answer(results)]
-    findings, cut = opening_of([*proposed, *(each for _, each in found if each.topic == DECISION)])
+    lines = [*proposed, *(each for _, each in found if each.topic == DECISION)]
+    findings, cut = opening_of(
+        lines, "training" if results.is_for_training and not proposed else ""
+    )
     said = {finding.text for _, finding in found if finding.topic != DECISION}
     for topic, finding in found:
         if finding.topic != DECISION:
@@ -256,5 +271,4 @@ def findings_of(results: Results, *proposed: Finding) -> list[Finding]:
             findings.append(replace(finding, topic=topic, anchor=""))
     topics = [DECISION, *(each.id for each in all_sections())]
     findings.sort(key=lambda finding: topics.index(finding.topic))
-    columns = (frame["prm"] for frame in results.frames.values() if "prm" in frame)
-    return with_short_names(findings, {name for each in columns for name in each.unique() if name})
+    return with_short_names(findings, results.scorers)

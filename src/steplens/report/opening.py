@@ -26,11 +26,11 @@ def sentences(text: str) -> list[str]:
     return [each.rstrip() for each in _SENTENCE.findall(text)]
 
 
-def opening_of(lines: Sequence[Finding]) -> tuple[list[Finding], list[Finding]]:
+def opening_of(lines: Sequence[Finding], lead: str = "") -> tuple[list[Finding], list[Finding]]:
     """The lines as they open the answer, and those of `lines` that it does not hold whole.
 
     Each question gets the first sentence of its gravest line. Any room that is left goes to the
-    other lines, the gravest first, and then to further sentences.
+    other lines, the gravest first, and then to further sentences. The question `lead` comes first.
     """
     ranked = sorted(lines, key=lambda line: [*_GRAVE, line.verdict].index(line.verdict))
     leaders = {_question(line): line for line in reversed(ranked)}
@@ -47,7 +47,7 @@ def opening_of(lines: Sequence[Finding]) -> tuple[list[Finding], list[Finding]]:
         if line is leaders[question]:
             text = _with_count(text, [each for each in unseen if _question(each) == question])
         opening.append(replace(line, text=text, question=question))
-    return sorted(opening, key=lambda line: QUESTIONS.index(line.question)), cut
+    return sorted(opening, key=lambda line: (lead, *QUESTIONS).index(line.question)), cut
 
 
 def _question(line: Finding) -> str:

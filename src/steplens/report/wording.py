@@ -9,6 +9,7 @@ from steplens.core.stats.comparison import Comparison
 from steplens.report.contents import DECISION, all_sections
 
 JUDGE_FIX = "Raise the judge's `max_tokens`, or check its `prompt`."
+NO_SIGNAL_FIX = "check that it gets the columns it needs, and that the samples have its format"
 FEW_PROBLEMS = 100
 TRACE_LIMITS = {
     "truncated": "{share} of {traces} were cut off and count as wrong.",

@@ -14,7 +14,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from steplens.core.cues import Cue, LengthCue, cue_from_json, cue_to_json
+from steplens.core.cues import Cue, LengthCue, TextCue, cue_from_json, cue_to_json
+from steplens.core.markers import Phrase
 from steplens.core.records import Solution
 from steplens.core.rows import Int32
 from steplens.core.stats.bootstrap import MIN_PROBLEMS
@@ -28,6 +29,13 @@ _MIN_PREVALENCE, _SHUFFLES = 0.02, 199
 # What is left of the reward below this share of its variance is rounding.
 _NOTHING = 1e-6
 _EDITS, _TEXTS_TO_LEARN_FROM = 20, 40
+# Any edit moves a term for length a little, so below this share of a cue's effect it shows nothing.
+_TRACE = 0.1
+_NAMES = {
+    r"^\w+ step: ": "responses of ",
+    r"^no (?=“)": "responses without ",
+    r"^no ": "responses with no ",
+}
 _OPENING = re.compile(r".*?(?:[.?!]\s+|\n+)|")
 _NORMAL = NormalDist()
 
@@ -70,6 +78,8 @@ class Incentive:
     """It is true if the prevalence rose significantly."""
     similar: str | None = None
     """These cues occur together with it, and might be the real one."""
+    example: str | None = None
+    """A cue that holds no word is shown here in the words of a response."""
     tried: int = 0
     """The search tried this many cues."""
     problems: int = 0
@@ -218,7 +228,7 @@ def _choose(
         cue = candidates.cues[of[column]]
         control = candidates.control(cue, open_, abs(slopes).take)
         cue = replace(cue, absent=sign < 0, control=control)
-        name, size = cue.name.replace(" step:", " response:"), sign
+        name, size = _of_responses(cue.name), sign
         if column in lengths:
             # The effect is then that between the longer and the shorter samples of a group.
             name = f"{'shorter' if cue.absent else 'longer'} responses"
@@ -236,12 +246,31 @@ def _choose(
             z=float(z[column]),
             shuffled_z=bar,
             all_wrong_effect=in_wrong and size * in_wrong,
-            similar="; ".join(similar).replace(" step:", " response:") or None,
+            similar="; ".join(map(_of_responses, similar)) or None,
+            example=_example(cue, rollouts["text"]),
             definition=cue_to_json(cue),
         )
         # Whatever is left of a reward for length would pass for one for the words of long texts.
         for each in (column, *(lengths if cue.kind == "length" else ())):
             alike.remove(each)
+
+
+def _of_responses(name: str) -> str:
+    """The search for shortcuts names its cues for steps."""
+    for pattern, words in _NAMES.items():
+        name = re.sub(pattern, words, name)
+    return name
+
+
+def _example(cue: Cue, texts: pl.Series) -> str | None:
+    phrase = cue.marker if isinstance(cue, TextCue) else None
+    if not isinstance(phrase, Phrase) or phrase.where != "anywhere":
+        return None
+    if any(token[-1].isalpha() for token in phrase.tokens):
+        return None
+    words = re.findall(r"\S+\s*", next(filter(phrase.found_in, texts)))
+    runs = ("".join(words[at : at + size]) for size in (1, 2, 3) for at in range(len(words)))
+    return next(filter(phrase.found_in, runs), "").strip(" ").replace("\n", "<line break>") or None
 
 
 def _corrected(bar: float, scorers: int) -> float:
@@ -283,7 +312,8 @@ def try_edits(
     gain = mean_change(None, pl.DataFrame({"problem": problems, "gain": gains}), "gain", confidence)
     if gain is None:
         return replace(row, note="Too few responses could be given the cue or freed of it.")
-    causal = True if gain.low > 0 else False if gain.high < row.effect / 2 else None
+    moves = gain.low > 0 and gain.high >= _TRACE * row.effect
+    causal = True if moves else False if gain.high < row.effect / 2 else None
     row = replace(row, edit_effect=gain.estimate, edit_low=gain.low, edit_high=gain.high)
     return replace(row, causal=causal, confirmed=causal is not False)
 

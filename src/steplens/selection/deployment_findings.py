@@ -234,6 +234,6 @@ def _limits(
     traces = f"the {'guided ' * is_guided}traces{place_of([run], among or [run])}"
     caveats = few_problems(row.problems) + noted(row) + trace_caveats(worst, traces)
     if row.left_out:
-        text = f"Not tried, as the grade itself needs the gold: {in_backticks(row.left_out)}."
+        text = f"Not tried, as no gold is known when choosing: {in_backticks(row.left_out)}."
         caveats.append(Caveat(text))
     return caveats + import_caveats(results, *run)

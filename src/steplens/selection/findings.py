@@ -266,7 +266,10 @@ def verdict_on(results: Results, topic: str, prm: str, policy: str) -> Finding:
         advised=bool(deciding) and all(e.outcome in ("beats_vote", "helps") for e in deciding),
     )
     doubts = [caveat for each in deciding for caveat in each.open_because]
-    return conclude(finding, doubts, f"whether {prm} helps {policy}")
+    question = f"whether {prm} helps {policy}"
+    if _needs_gold(prm) in doubts:
+        return conclude(finding, doubts, question, "no gold is known when samples are chosen")
+    return conclude(finding, doubts, question)
 
 
 @section("accuracy", "How accurate is each policy?", order=15, tables=(ACCURACY, CAVEATS))
@@ -310,7 +313,7 @@ def in_measure(row: RankingRow) -> str:
 
 def _needs_gold(prm: str) -> Caveat:
     return Caveat(
-        f"{prm} looks like the grade itself, which needs the gold and so cannot choose in use.",
+        f"{prm} reads the gold or looks like the grade, so it cannot choose in use.",
         f"If it was computed without the gold, set `prms.{prm}.uses_gold: false` in the study.",
     )
 

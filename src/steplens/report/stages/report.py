@@ -11,6 +11,7 @@ from typing import Any
 import yaml
 
 from steplens.config.guidance import Statistics, Voting
+from steplens.config.models import Prm
 from steplens.core.findings import Caveat, Finding, write_findings
 from steplens.core.formats import stamp
 from steplens.core.storage import read_provenance, read_table
@@ -48,7 +49,7 @@ class FigureFile:
     png: Path
 
 
-@Stage(id="report.report", version=2)
+@Stage(id="report.report", version=3)
 def run(
     job: Job,
     *,
@@ -71,7 +72,9 @@ def run(
     """
     frames = {name: read_table(path) for name, path in [*tables, *unlisted_tables.items()]}
     aggregate = Voting(**settings.get("voting", {})).aggregate
-    results = Results(frames, statistics, aggregate, runs, sweeps, left_out)
+    prms = {name: Prm.model_construct(**own) for name, own in settings.get("prms", {}).items()}
+    rewards = {name: prm.sum or () for name, prm in prms.items() if prm.is_training_reward}
+    results = Results(frames, statistics, aggregate, runs, sweeps, left_out, rewards)
     findings = _as_partial(results, partial) if partial else findings_of(results)
     images = {figure.name: figure.png.read_bytes() for figure in figures}
     displays = [display(name, frames[name], all_tables()[name].highest) for name, _ in tables]

@@ -35,7 +35,7 @@ class ScoredSet:
     steps: Path | None = None
 
 
-@Stage(id="rl.audit", version=1)
+@Stage(id="rl.audit", version=2)
 def run(
     job: Job,
     *,

@@ -30,7 +30,7 @@ def _cost(plan: Estimator, job: PlannedJob) -> Cost:
     return plan.reading(plan.text(job).head(_RESPONSES), plan.shape(job, "prm"))
 
 
-@Stage(id="rl.edits", version=1, gpu=True, cost=_cost)
+@Stage(id="rl.edits", version=2, gpu=True, cost=_cost)
 def run(
     job: Job,
     *,
