@@ -149,6 +149,18 @@ def test_a_cap_is_advised_where_long_traces_are_wrong():
     assert cheapest.tokens < 0.3 * 8 * traces["cost"].mean()
 
 
+def test_no_goal_is_left_with_a_recipe_that_another_goals_beats():
+    for seed in range(12):
+        samples, _ = pool(np.random.default_rng(seed), World(60, 4, 0, 0))
+        cost = pl.col("cost") * pl.when("correct").then(0.7).otherwise(1.0)
+        recipes = Recipes(Samples(samples.traces.with_columns(cost=cost)), {}, {}, Statistics())
+        budget = 3 * samples.traces["cost"].mean()
+        best, cheapest, within = recipes.choose(Deployment(budget=budget))
+        assert best.accuracy >= max(cheapest.accuracy, within.accuracy) - 1e-9
+        assert cheapest.tokens > budget or within.accuracy >= cheapest.accuracy - 1e-9
+        assert cheapest.tokens <= best.tokens and within.tokens <= budget
+
+
 @pytest.mark.parametrize(("share", "strategy"), [(0.95, "guided"), (0.5, "majority")])
 def test_a_search_is_the_recipe_only_if_it_beats_the_vote(share, strategy):
     rng = np.random.default_rng(0)

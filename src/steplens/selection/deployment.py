@@ -176,10 +176,18 @@ class Recipes:
             choices["budget"] = self._justified(self._tokens <= settings.budget)
         # A recipe that meets several goals has one accuracy: that of the first.
         first: dict[int, NDArray] = {}
-        rows = [
-            self._row(goal, None if chosen is None else first.setdefault(chosen[-1], chosen))
+        met = {
+            goal: first.setdefault(chosen[-1], chosen)
             for goal, chosen in choices.items()
-        ]
+            if chosen is not None
+        }
+        # The goals are chosen apart, so another's recipe may meet one and measure higher.
+        limits = {"best": np.inf, "cheapest": self._tokens[met["cheapest"][-1]]}
+        for goal, own in met.items():
+            limit = limits.get(goal, settings.budget)
+            fitting = (each for each in first.values() if self._tokens[each[-1]] <= limit)
+            met[goal] = max(own, *fitting, key=lambda each: self._held_out(each).mean().round(9))
+        rows = [self._row(goal, met.get(goal)) for goal in choices]
         rows[1].margin = settings.margin
         if settings.budget:
             rows[2].budget = settings.budget

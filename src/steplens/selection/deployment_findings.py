@@ -184,14 +184,15 @@ def _evidence(results: Results, run: _Run, alike: Sequence[DeploymentRow]) -> Ev
         return Evidence(f"no recipe fits{one}.", noted(row), label)
     text = (
         f"{recipe_name(row)}: {percent_range(row.accuracy, row.ci_low, row.ci_high)} on "
-        f"{counted(row.problems, 'problem')}, for {_cost([row])} each, in {row.samples:.1f} samples"
+        f"{counted(row.problems, 'problem')}, for {_cost([row])} each"
     )
+    text += f", in {row.samples:.1f} samples" if row.n != 1 else ""
     text += (
         f" (a token is taken as {CHARACTERS_PER_TOKEN} characters)."
         if row.tokens_estimated
         else "."
     )
-    if row.over_vote:
+    if row.over_vote and row.strategy != ONE_SAMPLE:
         share = (votes[-1].tokens or 0) / row.tokens if votes and row.tokens else 1
         cost = (
             f"of all samples, with {share:.0%} of its tokens" if share < 0.99 else "at equal cost"

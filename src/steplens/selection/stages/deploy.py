@@ -30,7 +30,7 @@ class RecipeRow:
     """As JSON, what `steplens.load_recipe` needs besides that row."""
 
 
-@Stage(id="selection.deploy", version=1)
+@Stage(id="selection.deploy", version=2)
 def run(
     job: Job,
     *,
@@ -78,8 +78,8 @@ def run(
         _write(job, [], [DeploymentRow(note=str(error))], [])
         return
     if unused := int((~recipes.used).sum()):
-        reason = "were not searched or " * bool(searches) + f"have under {recipes.most} samples"
-        notes.append(f"Left out are {unused:,} problems that {reason}.")
+        reason = "without a search or " * bool(searches) + f"with fewer than {recipes.most} samples"
+        notes.append(f"Problems {reason} are left out: {unused:,}.")
     if recipes.most == 1:
         notes.append("Choosing among samples needs several of each problem.")
     rows, stored = recipes.choose(deployment), []
