@@ -44,6 +44,7 @@ formulas = st.recursive(
         ("So 3 + 4 = 7\nA: 7", "7"),
         ("<reasoning>2 + 2</reasoning>\n<answer>\n\\frac{1}{2}\n</answer>", r"\frac{1}{2}"),
         ("<reasoning>\\boxed{3}? One more.</reasoning><answer>4</answer>", "4"),
+        ('{"final_answer": 18, "confidence": 0.9}', "18"),
         ('{"reasoning": "1 and 2", "answer": "\\\\frac{1}{2}"}', r"\frac{1}{2}"),
         ("**Answer:** After 2 hours they are **20 miles** apart.", "20"),
         ("Total: $80 (parts) + $150 (labour) = **$230**", "$230"),

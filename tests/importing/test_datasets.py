@@ -255,3 +255,14 @@ def test_what_is_dropped_stands_in_doctor_the_plan_and_the_report(run):
         assert caveat in warnings and caveat in report
     assert "models" not in " ".join(map(str, import_caveats(results, "other", "d")))
     assert trace_counts(study.study) == {("p", "d"): len(study.grades())} == {("p", "d"): 6}
+
+
+def test_the_graders_failures_are_told_once_and_listed_in_the_log(run, caplog, capsys):
+    endless = "\\boxed{" + "1 + " * 600 + "1}"
+    rows = [
+        {"problem": "2 + 3?", "response": text, "answer": 5} for text in ("5", endless, endless)
+    ]
+    assert run(rows).grades() == [True, None, None]
+    (told,) = caplog.messages
+    assert told.startswith("The grader failed on 2 of 3 samples, which count as wrong.")
+    assert capsys.readouterr().out.count("longer than 2000 characters") == 2

@@ -31,7 +31,8 @@ class Tolerance:
         if self.relative is not None or self.absolute is not None:
             return max(_exact(self.relative) * size, _exact(self.absolute))
         # Exact values get no slack: 9999 is not 10000, however close.
-        if re.fullmatch(r"[-+]?\d+", gold) or not _is_rounded(f"{gold} {answer}"):
+        are_whole = re.fullmatch(r"[-+]?\d+\.0+ [-+]?\d+", both := f"{gold} {answer}")
+        if re.fullmatch(r"[-+]?\d+", gold) or are_whole or not _is_rounded(both):
             return Fraction(0)
         allowed = _exact(self.default) * size
         digits = _ROUNDED_GOLD.fullmatch(gold)

@@ -11,7 +11,9 @@ _TAIL = 3000
 
 SYMBOLS = "π√∛∜¼-¾⅐-⅞"
 _NOISE = re.compile(r"(?<=\d)<<[^<>\n]*>>|<<[^<>\n]*=[^<>\n]*>>|I hope (?:it|this) is correct\.?")
-_JSON_FIELD = re.compile(r'"(?:final_)?answer"\s*:\s*(?:"((?:[^"\\]|\\.)*)"|([^\s"][^\n}]*))', re.I)
+_JSON_FIELD = re.compile(
+    r'"(?:final_)?answer"\s*:\s*(?:"((?:[^"\\]|\\.)*)"|([^\s"](?:(?!,\s*"\w+"\s*:)[^\n}])*))', re.I
+)
 _MARKER = re.compile(
     r"\banswers?\**(?: to [^.:\n]{1,40}?)? (?:is|are|would be|should be)\b"
     r"(?! (?:based|correct|consistent|reasonable|verified|confirmed)\b)[ *]*:?"

@@ -33,10 +33,10 @@ class _Row(NamedTuple):
     overflow_steps: Int32
 
 
-@Stage(id="data.grade", version=3)
+@Stage(id="data.grade", version=4)
 def run(job: Job, *, traces: list[Path], problems: Path, grading: Grading) -> None:
     by_id = {problem.id: problem for problem in read_problems(problems)}
-    rows = []
+    rows, failures = [], []
     with Grader(**dict(grading), allow_network=job.runtime.allow_network) as grader:
         for trace in job.progress(read_traces(traces), count_rows(traces, "traces"), "traces"):
             problem = by_id[trace.problem_id]
@@ -45,7 +45,8 @@ def run(job: Job, *, traces: list[Path], problems: Path, grading: Grading) -> No
             if trace.correct is not None and not grading.function:
                 grade = Grade(grade.answer, trace.correct)
             if grade.failure and (problem.gold or problem.tests or grading.function):
-                _log.warning("Problem %s, sample %d: %s", problem.id, trace.sample, grade.failure)
+                print(f"Problem {problem.id}, sample {trace.sample}: {grade.failure}")
+                failures.append(grade.failure)
             chosen = (each for step in trace.candidates for each in step if each.chosen)
             row = _Row(
                 problem.id,
@@ -61,6 +62,9 @@ def run(job: Job, *, traces: list[Path], problems: Path, grading: Grading) -> No
                 overflow_steps=sum(each.overflow for each in chosen),
             )
             rows.append(row)
+        if failures:
+            text = "The grader failed on %d of %d samples, which count as wrong. On the first, %s"
+            _log.warning(text, len(failures), len(rows), failures[0])
         table = table_of(_Row, rows).sort("problem_id", "sample")
         classes: list[int | None] = []
         for key, group in groupby(table.select("problem_id", "answer").rows(), lambda row: row[0]):
