@@ -2,6 +2,7 @@
 
 import json
 import random
+import zipfile
 
 import pytest
 
@@ -122,6 +123,85 @@ def test_a_model_that_solves_nothing_is_not_stopped(check):
     assert "no more often than by chance" in caveat
 
 
+def test_a_gold_that_no_answer_matches_is_shown_as_it_was_read(check):
+    rows = changed(sound(), lambda row, _: {"answer": f"tensor({row['answer']})"})
+    assert f"its gold {rows[0]['answer']!r}" in check(rows)[1].caveats[0]
+
+
+def test_golds_that_are_shifted_only_after_a_lost_row_are_seen(check):
+    rows = sound(80)
+    golds = [row["answer"] for row in rows[:64] + rows[65:] + rows[:1]]
+    for at, row in enumerate(rows):
+        # A weak model, so that the shift explains few of its wrong answers.
+        text = row["response"].replace("boxed{", "boxed{9" if at < 64 and at % 2 else "boxed{")
+        row |= {"answer": golds[at], "response": text}
+    with pytest.raises(InputError, match="the golds are misaligned"):
+        check(changed(rows, lambda *_: {}))
+
+
+@pytest.mark.parametrize("mark", [",", ".", "'", "\xa0"])
+def test_a_count_of_tokens_may_have_its_thousands_marked(check, mark):
+    traces, _ = check(changed(sound(), lambda *_: {"tokens": f"2{mark}000"}))
+    assert {trace.spent_tokens for trace in traces} == {2000}
+
+
+@pytest.mark.parametrize(
+    ("count", "doubt"),
+    [
+        (lambda _: 4096, "as if it were a limit"),
+        (lambda row: 2 + is_right(row), "far more text"),
+        (lambda row: 9000 + is_right(row), None),
+    ],
+)
+def test_counts_that_cannot_be_those_of_the_texts_are_pointed_out(check, count, doubt):
+    def change(row, _):
+        return {"response": row["_work"] + row["response"], "tokens": count(row)}
+
+    caveats = check(changed(sound(), change))[1].caveats
+    assert [doubt in each for each in caveats] == [True] * bool(doubt)
+
+
+def test_pooled_temperatures_are_pointed_out(check):
+    rows = changed(sound(), lambda row, _: {"temperature": int(row["answer"]) % 2 * 0.7})
+    assert "names 2 temperatures" in check(rows)[1].caveats[0]
+    traces, report = check(rows, where={"temperature": "0"})
+    assert 0 < len(traces) < 40 and report.caveats == []
+
+
+def test_steps_are_not_taken_for_samples(check):
+    def listed(row, _):
+        return {"response": [row["_work"]] * (int(row["answer"]) % 3 + 1) + [row["response"]]}
+
+    rows = changed(sound(), listed)
+    with pytest.raises(InputError, match="call their column `steps`"):
+        check(rows)
+    traces, report = check([{"steps": row.pop("response")} | row for row in rows])
+    assert len(traces) == 40 and report.caveats == []
+
+
+def test_numbered_columns_are_the_samples_of_a_row(write):
+    row = {"problem": "What is 2 + 3?", "answer": 5}
+    for number in (10, 1, 2, 3):
+        row |= {f"Response {number}": f"\\boxed{{{number}}}", f"reward_{number}": number / 10}
+    samples = read_samples(Source(path=str(write([row]))), Style(), scores=["reward"])
+    assert [each.trace.text for each in samples] == [f"\\boxed{{{n}}}" for n in (1, 2, 3, 10)]
+    assert samples.scores().column("reward").given.tolist() == [0.1, 0.2, 0.3, 1]
+
+
+@pytest.mark.parametrize(
+    ("cells", "scores"),
+    [
+        (["(0.25)", "0.5", "(0.75,)"], [-0.25, 0.5, 0.75]),
+        (["25%", "50.0 %", "100%"], [0.25, 0.5, 1]),
+        (["Yes", "no", "YES"], [1, 0, 1]),
+    ],
+)
+def test_scores_are_read_as_a_spreadsheet_writes_them(write, cells, scores):
+    rows = [{"problem": "What is 2 + 3?", "response": "5", "reward": cell} for cell in cells]
+    samples = read_samples(Source(path=str(write(rows))), Style(), scores=["reward"])
+    assert samples.scores().column("reward").given.tolist() == scores
+
+
 def test_a_gold_that_changes_within_a_problem_is_the_models_answer(check):
     with pytest.raises(InputError, match="several golds, so 'answer' is the model's"):
         check(changed(sound(samples=4), lambda row, _: {"answer": row["_given"]}))
@@ -151,6 +231,11 @@ def cut_off(mark):
         lambda cut: {"end": "max_new_tokens" if cut else "eos"},
         lambda cut: {"meta_info": {"finish_reason": {"type": "length" if cut else "stop"}}},
         lambda cut: {"finish_reason": "FinishReason.LENGTH" if cut else "FinishReason.STOP"},
+        lambda cut: {"stop_reason": "model_context_window_exceeded" if cut else "end_turn"},
+        lambda cut: {"finish_reason": "timeout" if cut else "stop"},
+        lambda cut: {"finish_reason": 2 if cut else 1},
+        lambda cut: {"Truncated": "x" if cut else ""},
+        lambda cut: {"truncated": "WAHR" if cut else "FALSCH"},
         lambda cut: {"gen_len": 300 if cut else 41},
         lambda cut: {"completion_tokens": 512 if cut else 41, "finish_reason": "stop"},
     ],
@@ -233,3 +318,16 @@ def test_an_audit_stops_at_a_misreading_and_gives_no_advice_on_a_doubtful_one():
     decision = next(each for each in result.findings if each.topic == "decision")
     assert (decision.verdict, decision.advised) == ("cannot_tell", False)
     assert "right by 'correct'" in str(result)
+
+
+def test_an_audit_says_at_once_what_it_leaves_out_or_cannot_know(tmp_path, capsys):
+    rows = changed(sound(6, 4), lambda row, _: {"response": f"\\boxed{{{row['_given']}}}"})
+    rows[5]["problem"] = f"<b>{rows[5]['problem']}</b>"
+    with zipfile.ZipFile(tmp_path / "pool.zip", "w") as archive:
+        for at, row in enumerate(rows):
+            archive.writestr(f"{at:02}.json", json.dumps(row))
+    result = steplens.audit(tmp_path / "pool.zip")
+    said = capsys.readouterr().err
+    assert "a comparison of 4 samples leaves out: 2 (at 04.json; 05.json)" in said
+    assert "kind: standard" not in said and "add --kind reasoning" in said
+    assert set(result.tables["deployment"]["policy"]) == {"pool"}

@@ -122,8 +122,9 @@ def test_one_response_that_does_not_fit_is_listed_and_many_stop_the_reading(tabl
     said, found = rewards(table(sound, unfit, sound))
     assert found == [[(0, 0.5), (1, 0.25)], [], [(0, 0.5), (1, 0.25)]]
     assert f"unscored: 1 (line 2 {message}" in said
-    with pytest.raises(InputError, match=f"2 of 5 .*line 2 {message}.*; line 4 .*--separator"):
+    with pytest.raises(InputError, match=f"2 of 5 .*line 2 {message}.*; line 4 ") as stop:
         read(table(sound, unfit, sound, unfit, sound))
+    assert ("--separator" in str(stop.value)) == ("steps but" in message)
 
 
 def test_one_list_among_single_scores_is_left_unscored(table):
@@ -134,8 +135,8 @@ def test_one_list_among_single_scores_is_left_unscored(table):
 @pytest.mark.parametrize(
     ("cell", "message"),
     [
-        ([0.1, 0.2, 0.3], "2 responses but 3 entries"),
-        (0.1, "2 responses but 1 entries"),
+        ([0.1, 0.2, 0.3], "2 responses whose scores number 3"),
+        (0.1, "2 responses whose scores number 1"),
         (None, "'r' holds no score"),
         ("None", "'r' holds no score"),
     ],

@@ -24,6 +24,7 @@ from steplens.errors import InputError
 from steplens.importing.checkpoints import choose_step
 from steplens.importing.folders import joined_source, logged_rewards, steps_of, training_runs
 from steplens.importing.labels import holds_labels, solution_rows
+from steplens.importing.names import SHORT
 from steplens.importing.problems import load_problems
 from steplens.importing.report import ImportReport
 from steplens.importing.samples import read_samples
@@ -32,7 +33,7 @@ from steplens.importing.table import open_table
 from steplens.models.scorers.recorded_scoring import with_recorded_scoring
 from steplens.terminal import tell
 
-_EXTENSIONS = r"(\.(jsonl?|ndjson|csv|tsv|parquet|gz))+$"
+_EXTENSIONS = r"(\.(jsonl?|ndjson|csv|tsv|parquet|gz|zip))+$"
 
 
 def safe_name(text: str, taken: Collection[str] = ()) -> str:
@@ -131,15 +132,18 @@ class Draft:
             self.add_run([source], style, kind)
             return
         problems = _gradable(source, of_problems := ImportReport(), need_gold=not run)
-        thinks, samples, report = False, Counter[str](), ImportReport()
+        thinks, longest, samples, report = False, 0, Counter[str](), ImportReport()
         responses = read_samples(source, style).matched(problems, of_problems.origin, report)
         for _, problem, trace in responses:
             samples[problem.id] += 1
-            thinks = thinks or trace.thinking_end > 0
+            thinks, longest = thinks or trace.thinking_end > 0, max(longest, len(trace.text))
         if kind is None:
             kind = "reasoning" if thinks else "standard"
             seen = "responses hold" if thinks else "no response holds"
-            report.notes.append(f"kind: {kind}, since {seen} thinking; --kind overrides this")
+            note = f"kind: {kind}, since {seen} thinking; --kind overrides this"
+            if longest < SHORT and not thinks:
+                note = "bare answers do not show if the model thinks; if so, add --kind reasoning"
+            report.notes.append(note)
         tell(report.summary())
         golds = {problem.id: problem.gold for problem in problems}
         dataset = next((name for name, known in self._golds.items() if known == golds), None)

@@ -20,7 +20,13 @@ Column = tuple[str, ...]
 _DEPTH = 6
 _LOOKED_AT = 64
 _NO_NUMBER = ("none", "null", "nil", "na", "n/a", "#n/a", "<na>", "-", "--", "\\n", "undefined")
-_PRINTED = re.compile(r"\s*(?:[\[(]|(?:np\.|numpy\.|torch\.)?(?:array|tensor|float\d*|int\d*)\()")
+# A spreadsheet writes -0.5 as (0.5), where Python's tuple would be (0.5,).
+_NEGATED = re.compile(r"\(([\d.]+%?)\)\Z")
+_PRINTED = re.compile(
+    rf"\s*(?!{_NEGATED.pattern})"
+    r"(?:[\[(]|(?:np\.|numpy\.|torch\.)?(?:array|tensor|float\d*|int\d*)\()"
+)
+_GROUPED = re.compile(r"[1-9]\d{0,2}(?:[,.'\s]\d{3})+")
 _KEYWORD = re.compile(r",\s*\w+=(?:\([^()]*\)|[^,()]+)")
 _CALL = re.compile(r"\b[a-z][\w.]{0,20}\(([^()]*)\)")
 _TRUTH = dict.fromkeys(("true", "yes", "1", "+", "correct", "right", "pass", "c"), True)
@@ -120,11 +126,23 @@ def as_number(value: Any, role: str) -> float | None:
     """None for a missing value, however a table spells that."""
     if (text := as_text(value, role)) is None or text.strip().lower() in _NO_NUMBER:
         return None
+    plain = _NEGATED.sub(r"-\1", text.strip()).replace(",", ".").replace("−", "-")
     try:
-        number = float(text.replace(",", ".").replace("−", "-"))
+        number = float(plain[:-1]) / 100 if plain.endswith("%") else float(plain)
     except ValueError:
         raise RowError(f"the {role} {text[:40]!r} is not a number") from None
     return None if math.isnan(number) else number
+
+
+def as_count(value: Any, role: str) -> int | None:
+    """A count has no decimals, so `2,000` and `2.000` are both two thousand."""
+    if isinstance(value, str) and _GROUPED.fullmatch(value.strip()):
+        value = re.sub(r"\D", "", value)
+    if (number := as_number(value, role)) is None:
+        return None
+    if not (0 <= number < 2**31 and number.is_integer()):
+        raise RowError(f"has a {role} that is not a whole number of 0 or more")
+    return int(number)
 
 
 def as_truth(value: Any, role: str) -> bool | None:

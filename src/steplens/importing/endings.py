@@ -17,7 +17,8 @@ _FINISHES: dict[str, Finish] = {
 }
 _CUT = re.compile(
     r"(?:\w+\.|finish_)?(?:(?:model_|max_?)?length|max_?(?:\w+_)?tokens?|truncated|incomplete"
-    r"|cut_?off|(?:(?:token|length)_)?limit)(?:_(?:reached|exceeded))?"
+    r"|cut_?off|(?:(?:token|length)_)?limit|(?:model_)?context_(?:window|length))"
+    r"(?:_(?:reached|exceeded))?"
 )
 _FLAGS = {"true": "true", "yes": "true", "1": "true", "false": "false", "no": "false", "0": "false"}
 _LAST_SIGN = re.compile(r"""[.!?。！？}\])>*$`"”%|✓✅□∎]\Z""")
@@ -113,10 +114,19 @@ def _marks(
     elif is_flag:
         many = max(2, sum(each.abrupt for each in endings) / 2)
         yield from fitting(3, (flag for flag in ("false", "true") if cells.count(flag) > many), 0.7)
-    elif values and all(len(value) < 10 and value.isdecimal() for value in values):
-        cap = max(map(int, values))
+    elif (cap := _largest_count(values)) >= _SHORTEST_CAP:
         is_piled = cells.count(str(cap)) > 2 or cap % 128 == 0 or cap % 500 == 0
-        if is_piled and cap >= _SHORTEST_CAP and (is_finish or names.suggests("tokens", column)):
+        if is_piled and (is_finish or names.suggests("tokens", column)):
             yield from fitting(2, [str(cap)], 0.5)
     elif len(values) < _MOST_REASONS:
         yield from fitting(0, (value for value in values if finish_of(value) == "max_tokens"), 0.5)
+        if is_finish or names.suggests("cut", column) or names.tier("finish", column) is not None:
+            # A code or a word of any language may stand for it.
+            unknown = (value for value in values if not finish_of(value) and cells.count(value) > 2)
+            yield from fitting(3, unknown, 0.7)
+
+
+def _largest_count(values: set[str]) -> int:
+    """Zero unless all are whole numbers."""
+    are_counts = all(len(value) < 10 and value.isdecimal() for value in values)
+    return max(map(int, values), default=0) if are_counts else 0

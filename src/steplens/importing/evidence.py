@@ -26,6 +26,7 @@ from steplens.importing.endings import ends_abruptly
 from steplens.importing.file import Row
 from steplens.importing.names import suggests
 from steplens.importing.report import ImportReport, RowError
+from steplens.importing.scores import LONGEST_TOKEN
 from steplens.importing.table import cell_beside, text_of
 from steplens.importing.traces import ResponseReader, Slot
 
@@ -183,11 +184,16 @@ def check_reading(excerpt: Excerpt, report: ImportReport, *, grades: bool, golds
     table = excerpt.table
     checks = [_undecoded, _strays, *[_several_golds] * golds, _shifted_golds]
     if grades and "correct" not in table.source.columns:
-        checks += [_wrappers, _reference_as_response, _better_response, _bare_answers]
+        checks += [
+            _listed_steps,
+            _wrappers,
+            _reference_as_response,
+            _better_response,
+            _bare_answers,
+        ]
         checks += [*[_other_gold] * golds, _own_grades, _no_answers, _chance, _cut_off]
-    for sign in (
-        sign for check in [*checks, _repeats, _unread_columns] for sign in excerpt.once(check)
-    ):
+    checks += [_repeats, _token_counts, _unread_columns]
+    for sign in (sign for check in checks for sign in excerpt.once(check)):
         if sign.is_decisive and not table.source.trust:
             shown = "\n".join(map(str, sign.cases[:2]))
             raise InputError(
@@ -306,8 +312,13 @@ def _shifted_golds(excerpt: Excerpt) -> Iterator[Sign]:
     # Where the golds are consecutive numbers, an answer that is a little off is a neighbour's.
     steps = Counter(_difference(case.answer, case.problem.gold) for case in cases)
     is_slip = any(step and 2 * count > len(cases) for step, count in steps.items())
-    problems = {case.problem.text or case.place for case in cases}
-    if len(problems) >= 3 and len(cases) >= max(2 * usual + 3, 0.4 * len(wrong)) and not is_slip:
+    # A row that was lost shifts only the golds after it, so the heart of that stretch decides.
+    shifted = {case.place for case in cases}
+    places = sorted({at for case, at in wrong if case.place in shifted})
+    if len(places) < 3 or len(cases) < 2 * usual + 3 or is_slip:
+        return
+    first, last = places[len(places) // 4], places[-1 - len(places) // 4]
+    if share(case.place in shifted for case, at in wrong if first <= at <= last) >= 0.4:
         what = (
             f"give the gold of the problem {abs(by)} {'after' if by > 0 else 'before'} their own: "
             "the golds are misaligned"
@@ -324,6 +335,19 @@ def _difference(answer: str | None, gold: str | None) -> float | None:
 
 def _is_right(case: Case) -> bool:
     return case.correct is True or spelling(case.answer) == spelling(case.problem.gold) != ""
+
+
+def _listed_steps(excerpt: Excerpt) -> Iterator[Sign]:
+    """Lists of many lengths whose last items are right far more often than their first."""
+    firsts = [c for c in excerpt.graded if c.slot.position == 0 and c.slot.responses > 1]
+    if len({case.slot.responses for case in firsts}) < 3:
+        return
+    lasts = (text_of(replies_in(excerpt.table.cell(c.slot.row, "response"))[-1]) for c in firsts)
+    right = [c for c, last in zip(firsts, lasts, strict=True) if excerpt.grade(c.problem, last)[1]]
+    if len(right) >= _FEWEST + 3 * sum(case.correct is True for case in firsts):
+        text = "the lists of responses end rightly far more often than they begin, as steps do"
+        fix = "if each is the steps of one response, call their column `steps`"
+        yield Sign(text, fix, right, len(right) >= _ENOUGH, 1)
 
 
 def _wrappers(excerpt: Excerpt) -> Iterator[Sign]:
@@ -534,8 +558,13 @@ def _chance(excerpt: Excerpt) -> Iterator[Sign]:
     is_shuffled = len(foreign) >= _FEWEST and len(foreign) > 0.6 * len(wrong)
     text = f"the answers match their own gold ({excerpt.accuracy:.0%}) no more often than by chance"
     text += ", and most are another row's gold: the golds are misaligned" * is_shuffled
-    fix = f"check the gold and the response, and name them as in {_option('gold')}"
-    yield Sign(text, fix, foreign if is_shuffled else excerpt.answered, is_shuffled, 1)
+    cases = foreign if is_shuffled else [case for case in excerpt.answered if not _is_right(case)]
+    answer, gold = (str(each)[:40] for each in (cases[0].answer, cases[0].problem.gold))
+    fix = (
+        f"check its answer {answer!r} and its gold {gold!r}, and if a column is wrong, name "
+        f"another as in {_option('gold')}"
+    )
+    yield Sign(text, fix, cases, is_shuffled, 1)
 
 
 def _cut_off(excerpt: Excerpt) -> Iterator[Sign]:
@@ -568,6 +597,21 @@ def _repeats(excerpt: Excerpt) -> Iterator[Sign]:
         yield Sign(
             text, "unless the model repeats itself, drop the copies, which votes count", repeated
         )
+
+
+def _token_counts(excerpt: Excerpt) -> Iterator[Sign]:
+    """Counts that cannot be those of the texts. Hidden thinking explains any that is too large."""
+    whole = [c for c in excerpt.cases if c.trace.spent_tokens and not c.trace.truncated]
+    cases = [case for case in whole if len(case.trace.text) > 2 * names.SHORT]
+    what = "the same count of tokens, as if it were a limit"
+    if len({case.trace.spent_tokens for case in whole}) > 1:
+        cases = [
+            c for c in cases if len(c.trace.text) > LONGEST_TOKEN * (c.trace.spent_tokens or 0)
+        ]
+        what = "far more text than their count of tokens allows"
+    if len(cases) > max(_ENOUGH, len(excerpt.cases) / 2):
+        text = f"{len(cases)} of {len(excerpt.cases)} responses checked have {what}"
+        yield Sign(text, "to estimate the costs from the texts, give --column tokens=", cases)
 
 
 def _unread_columns(excerpt: Excerpt) -> Iterator[Sign]:

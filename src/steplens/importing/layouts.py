@@ -1,5 +1,6 @@
 """The files of tools and benchmarks whose columns cannot be told from their names alone."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,6 +10,7 @@ from steplens.importing.formats import parsed_cell
 
 _Values = dict[str, Any]
 _ATTACHED = "attachment://"
+_NUMBERED = re.compile(r"(.*[^\W\d_])[ _-]?(\d{1,4})\s*")
 
 
 def inspect_sample(row: _Values) -> _Values:
@@ -57,6 +59,15 @@ def answer_pool(row: _Values) -> _Values:
         ],
         "tokens": [pair[1] for pair in listed],
     }
+
+
+def numbered_columns(row: _Values) -> _Values:
+    """Columns such as `Response 1` and `Response 2` are the items of a list, `Response`."""
+    lists: dict[str, dict[int, Any]] = {}
+    for name, cell in row.items():
+        if found := _NUMBERED.fullmatch(name):
+            lists.setdefault(found[1], {})[int(found[2])] = cell
+    return {name: [items[at] for at in sorted(items)] for name, items in lists.items()} | row
 
 
 Prepare = Callable[[dict[str, Any]], dict[str, Any]]
@@ -173,6 +184,11 @@ LAYOUTS = [
             ("MR-Ben", "model_solution_steps", "model_solution_first_error_step", 1),
             ("BIG-Bench Mistake", "steps", "mistake_index", 0),
         ]
+    ),
+    # Two numbered responses may as well be two models'.
+    *(
+        Layout("numbered columns", (f"{stem}1", f"{stem}2", f"{stem}3"), prepare=numbered_columns)
+        for stem in ("response", "completion", "output", "generation")
     ),
 ]
 UNKNOWN = Layout("", ())

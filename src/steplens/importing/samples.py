@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from statistics import multimode
 from typing import Any
 
 from steplens.config.data import Source
@@ -178,7 +179,7 @@ class Samples:
         disputed = self._disputed if self._states_golds(is_own) else set()
         counts: Counter[str] = Counter()
         unmatched: list[tuple[int, Unusable]] = []
-        example = ""
+        example, places = "", dict[str, str]()
         for number, (place, own, trace) in enumerate(self):
             problem = index.find(trace.problem)
             if problem is None and index.with_any_options(trace.problem):
@@ -196,6 +197,7 @@ class Samples:
                 key = problem.id
                 sample, correct = counts[key], self.own_grade(trace, problem)
                 counts[key] += 1
+                places.setdefault(key, place)
                 is_same = trace.problem_id == key and trace.problem == problem.text
                 if not (is_same and trace.sample == sample and trace.correct is correct):
                     trace = replace(trace, problem=problem.text, sample=sample, correct=correct)
@@ -215,6 +217,13 @@ class Samples:
         report.unusable = [unusable for _, unusable in in_order]
         report.used = counts.total()
         report.notes.append(f"{len(counts)} of the dataset's {len(problems)} problems have traces")
+        usual = max(multimode(counts.values()))
+        if fewer := [places[key] for key, count in counts.items() if count < usual]:
+            report.notes.append(
+                f"problems with fewer than the usual {usual} responses, which a comparison of "
+                f"{usual} samples leaves out: {len(fewer)} (at {'; '.join(fewer[:3])}"
+                f"{'; …' if fewer[3:] else ''}). Any change to a question makes another problem"
+            )
 
     def matched_to(self, problems: Path, report: ImportReport) -> Iterator[Response]:
         """The responses to a study's stored `problems`.

@@ -32,6 +32,8 @@ from steplens.importing.table import Table, open_table
 from steplens.importing.traces import Response, Slot, lists_steps
 from steplens.models.scorers.base import StepScore, logit_of
 
+LONGEST_TOKEN = 12
+"""The characters that a text's tokens have at most, on average."""
 # Probabilities that were summed or stored in float32 may lie just outside [0, 1].
 _ROUNDING = 1e-6
 _OTHER_COLUMNS = 100
@@ -46,8 +48,11 @@ _FAR, _FAR_FROM_PROBABILITIES = 10, 2
 # If more responses than this share do not fit, the column is misread and those that fit may be too.
 _MOST_UNFIT = 0.2
 _LISTED = 5
-_LONGEST_TOKEN = 12
-_TRUTH = {"true": 1, "false": 0}
+_TRUTH = {"true": 1, "false": 0, "yes": 1, "no": 0}
+_OTHER_STEPS = (
+    ". If the steps were divided otherwise, say how with --separator (in a study: "
+    "`style: {separator: ...}`), or give them as a list in a column `steps`"
+)
 _ALL_EQUAL = "All its scores are equal, so it cannot rank responses."
 
 
@@ -153,9 +158,9 @@ class ScoreColumns:
         if _are_many(len(unfit), total):
             raise InputError(
                 f"{file}: in {name!r}, {len(unfit):,} of {total:,} responses do not fit "
-                f"({self._listed(unfit, 2)}); give one number per step or one per response. If the "
-                "steps were divided otherwise, say how with --separator (in a study: "
-                "`style: {separator: ...}`), or give them as a list in a column `steps`"
+                f"({self._listed(unfit, 2)}); give one number per step or one per response"
+                + _OTHER_STEPS
+                * bool(cells.uneven)
             )
         if unit != "step" and self._is_labelled and max(self._last_steps) > 0:
             raise InputError(
@@ -197,7 +202,7 @@ class ScoreColumns:
             return "response", records, last[records], values
         if not are_steps:
             given = np.bincount(records, values != 0)[scored]
-            has_tokens = _LONGEST_TOKEN * len(values) >= np.array(self._characters)[scored].sum()
+            has_tokens = LONGEST_TOKEN * len(values) >= np.array(self._characters)[scored].sum()
             if has_tokens and given.max() > 1 and (given == last[scored] + 1).all():
                 steps = np.concatenate([np.arange(step + 1) for step in last[scored]])
                 return "step, at its last token", records[values != 0], steps, values[values != 0]
@@ -252,7 +257,7 @@ class ScoreColumns:
                 cell = _numbers(cell)
             slot.cells[column] = cell if cell not in ([], [None]) else [None] * slot.responses
         if (count := len(slot.cells[column])) != slot.responses:
-            raise RowError(f"is in a row of {slot.responses} responses but {count} entries")
+            raise RowError(f"is in a row of {slot.responses} responses whose scores number {count}")
         return slot.cells[column][slot.position]
 
 

@@ -258,7 +258,8 @@ class Table:
             for column in free
             if role == "response"
             and 4 * self.text_size[column] > max(self.text_size.values())
-            and not names.is_known(".".join(column))
+            and (column in (("text",), ("answer",)) or not names.is_known(".".join(column)))
+            and column not in self.candidates("gold")
             and not names.names_a_problem(column[-1])
             and names.tier("thinking", column) is None
         ]

@@ -29,8 +29,8 @@ from steplens.errors import InputError
 from steplens.importing import names
 from steplens.importing.cells import (
     Column,
+    as_count,
     as_list,
-    as_number,
     as_text,
     as_truth,
     get,
@@ -135,8 +135,9 @@ class ResponseReader:
         for column, models in self._models.items():
             if len(models) > 1:
                 name, first = ".".join(column), min(models)
+                kind = "temperatures" if _is_temperature(column) else "models"
                 caveats.append(
-                    f"{name!r} names {len(models)} models, whose responses are pooled "
+                    f"{name!r} names {len(models)} {kind}, whose responses are pooled "
                     f"({', '.join(sorted(models)[:5])}); to keep one, use --where "
                     f"{shlex.quote(f'{name}={first}')} (in a study: `where: {{{name}: {first!r}}}`)"
                 )
@@ -308,7 +309,11 @@ def _model_columns(table: Table, response: Column) -> list[Column]:
     if "model" in table.source.columns:
         return list(filter(None, [table.choose("model")]))
     beside = (key for key in table.text_size if response[: len(key) - 1] == key[:-1])
-    return [key for key in beside if tier("model", key) is not None]
+    return [key for key in beside if tier("model", key) is not None or _is_temperature(key)]
+
+
+def _is_temperature(column: Column) -> bool:
+    return normal(column[-1]) == "temperature"
 
 
 def _opens_thinking(row: Row, style: Style) -> bool:
@@ -386,16 +391,14 @@ def _token_counts(table: Table, row: Row, count: int) -> list[int | None]:
         return [None] * count
     try:
         cells = as_list(listed_numbers(table.cell(row, "tokens")))
-        numbers = [as_number(cell, "count of tokens") or 0 for cell in cells]
-        if any(numbers) and len(numbers) != count:
-            raise RowError(f"has {count} responses but {len(numbers)} counts of tokens")
-        if not all(0 <= number < 2**31 and number == int(number) for number in numbers):
-            raise RowError("has a count of tokens that is not a whole number of 0 or more")
+        counts = [as_count(cell, "count of tokens") or None for cell in cells]
+        if any(counts) and len(counts) != count:
+            raise RowError(f"has {count} responses but {len(counts)} counts of tokens")
     except RowError:
         if "tokens" in table.source.columns:
             raise
-        numbers = []
-    return [int(number) or None for number in numbers] if any(numbers) else [None] * count
+        counts = []
+    return counts if any(counts) else [None] * count
 
 
 def _parallel(table: Table, row: Row, role: str, count: int) -> list[Any]:

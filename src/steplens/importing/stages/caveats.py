@@ -36,7 +36,7 @@ class _Row(NamedTuple):
     shift: float = 0
 
 
-@Stage(id="data.caveats", version=2)
+@Stage(id="data.caveats", version=3)
 def run(
     job: Job,
     *,

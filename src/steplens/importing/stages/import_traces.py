@@ -23,7 +23,7 @@ def _cost(plan: Estimator, job: PlannedJob) -> Cost:
     return Cost(disk=tokens * TOKEN_BYTES, traces=traces, trace_tokens=tokens)
 
 
-@Stage(id="data.import_traces", version=3, recheck=True, cost=_cost)
+@Stage(id="data.import_traces", version=4, recheck=True, cost=_cost)
 def run(job: Job, *, source: Source, style: Style, problems: Path, rollouts: bool = False) -> None:
     """Import the traces of a dataset's problems, and list the rows that were not used."""
     report = ImportReport()
@@ -43,7 +43,7 @@ def _matched(job: Job, samples: Samples, problems: Path, report: ImportReport) -
     job.provenance["import"] = report.as_dict()
 
 
-@Stage(id="data.token_counts", version=1)
+@Stage(id="data.token_counts", version=2)
 def read_token_counts(job: Job, *, source: Source, style: Style, problems: Path) -> None:
     """Read the token counts of recorded traces: one row for each trace that has one."""
     samples, rows = read_samples(source, style, job.data_dir), []
