@@ -132,16 +132,17 @@ class Draft:
             self.add_run([source], style, kind)
             return
         problems = _gradable(source, of_problems := ImportReport(), need_gold=not run)
-        thinks, longest, samples, report = False, 0, Counter[str](), ImportReport()
+        thinks, are_bare, samples, report = False, True, Counter[str](), ImportReport()
         responses = read_samples(source, style).matched(problems, of_problems.origin, report)
         for _, problem, trace in responses:
             samples[problem.id] += 1
-            thinks, longest = thinks or trace.thinking_end > 0, max(longest, len(trace.text))
+            thinks = thinks or trace.thinking_end > 0
+            are_bare = are_bare and len(trace.text) < SHORT and "\n" not in trace.text
         if kind is None:
             kind = "reasoning" if thinks else "standard"
             seen = "responses hold" if thinks else "no response holds"
             note = f"kind: {kind}, since {seen} thinking; --kind overrides this"
-            if longest < SHORT and not thinks:
+            if are_bare and not thinks:
                 note = "bare answers do not show if the model thinks; if so, add --kind reasoning"
             report.notes.append(note)
         tell(report.summary())
