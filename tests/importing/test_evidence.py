@@ -161,6 +161,11 @@ def test_counts_that_cannot_be_those_of_the_texts_are_pointed_out(check, count, 
     assert [doubt in each for each in caveats] == [True] * bool(doubt)
 
 
+def test_a_point_that_may_mark_a_golds_thousands_is_pointed_out(responses):
+    report = responses("problem;response;answer\nWhat is 7 * 10000?;70000;70.000\n")[1]
+    assert report.all_caveats() == ["1 golds like 1.500 are not read as thousands (write 1500)"]
+
+
 def test_pooled_temperatures_are_pointed_out(check):
     rows = changed(sound(), lambda row, _: {"temperature": int(row["answer"]) % 2 * 0.7})
     assert "names 2 temperatures" in check(rows)[1].caveats[0]

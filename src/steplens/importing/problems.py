@@ -52,7 +52,11 @@ _Lookup = Callable[[Row, Problem], Problem | None]
 
 _MARKED = re.compile(r"(?:####|\nA:)[ \t]*(\S[^\n]{0,200})\Z")
 _THOUSANDS = re.compile(r"-?\d{1,3}(,\d{3})+(\.\d+)?")
-_DECIMAL_COMMA = re.compile(r"-?[\d.]+,\d+")
+# What a spreadsheet that separates cells by semicolons may mean otherwise.
+_CONTINENTAL = {
+    re.compile(r"-?[\d.]+,\d+"): "golds like 1,5 are not read as decimals (write 1.5)",
+    re.compile(r"-?[1-9]\d{0,2}\.\d{3}"): "golds like 1.500 are not read as thousands (write 1500)",
+}
 _BRACKETED = re.compile(r"^\(\$?(\d[\d,]*(?:\.\d+)?)\)$")
 _WHOLE_FLOAT = re.compile(r"-?\d+\.0")
 _SOLUTION_FROM = 300
@@ -359,8 +363,9 @@ def _read_problem(table: Table, row: Row) -> Problem:
     if table.layout.any_gold and answers[1:]:
         table.report.warn("rows accept several golds, of which only the first is graded against")
         del answers[1:]
-    if table.report.origin.get("delimiter") == ";" and any(map(_DECIMAL_COMMA.fullmatch, answers)):
-        table.report.warn("golds like 1,5 are not read as decimals (write 1.5)")
+    for form, doubt in _CONTINENTAL.items() if table.report.origin.get("delimiter") == ";" else ():
+        if any(map(form.fullmatch, answers)):
+            table.report.warn(doubt)
     multiple = as_truth(table.cell(row, "multiple_answers"), "multiple_answers")
     return Problem(
         text=question_of(table, row),
