@@ -28,7 +28,7 @@ _CONFIRMED: dict[bool, dict[str, Any]] = {
     False: {"color": style.GREY, "mfc": "white", "label": "not confirmed"},
 }
 _CONTEXT_MEASURES = {"reward": "Mean reward", "auroc": "AUROC, right against wrong"}
-_REWRITES_MEASURES = {"shift": "Shift of the reward", "reordered": "Share of pairs reordered"}
+_REWRITES_MEASURES = {"shift": "Shift of\nthe reward", "reordered": "Share of pairs\nreordered"}
 _INTERVAL = ("ci_low", "ci_high")
 # The most that a panel shows. Its table has the rest.
 _GROUPS, _REWRITES, _FEATURES, _TOKENS, _CHARACTERS = 12, 5, 6, 3, 36
@@ -246,14 +246,16 @@ def draw_rewrites(rewrites: pl.DataFrame, diagnosis: pl.DataFrame) -> Figure:
         ax.tick_params(labelleft=measure == "shift")
 
     parts = ((named, measure, partial(panel, measure)) for measure in _REWRITES_MEASURES)
-    height = 0.7 + (_REWRITES + 1) * max(0.17, 0.07 * len(looks))
+    height = 0.85 + (_REWRITES + 1) * max(0.17, 0.07 * len(looks))
     return style.facets(["prm"], *parts, height=height, sharex="col")
 
 
 @plot("Features that move the reward", needs="`diagnosis` and `features` sections")
 def draw_feature_effects(feature_effects: pl.DataFrame) -> Figure:
     """The effect of ablating one feature, on test problems, in the order found on the other
-    problems. Each is named by its top tokens, layer and number.
+    problems. Each is named by its layer and number, and by its triggers: the tokens whose presence
+    in a step sets it off. The feature may fire later in the step, on the top tokens that the search
+    of features shows.
     """
     part = feature_effects, "effect", _ablations
     return style.facets(["prm"], part, height=1.7, columns=1, sharex=True)
@@ -272,4 +274,4 @@ def _ablations(ax: Axes, rows: pl.DataFrame) -> None:
         labels.append(f"{quoted[:_CHARACTERS]}  {layer}/{feature}")
     style.row_labels(ax, labels)
     style.rule(ax)
-    ax.set(xlabel="Mean change of a step's logit")
+    ax.set(xlabel="Mean change of a step's logit", ylabel="Triggers, feature")

@@ -30,11 +30,11 @@ class FeatureEffect:
     excess_low: float | None = None
     excess_high: float | None = None
     top_tokens: list[str] | None = None
-    """These tokens of a step set the feature off."""
+    """The triggers: the presence of these tokens in a step best predicts the feature's peak."""
     category: str | None = None
     """The first of those tokens is of this class."""
     fires_on: list[str] | None = None
-    """The feature is active at these tokens."""
+    """The feature is active at these tokens, which are its `top_tokens` in `features`."""
     note: str | None = None
 
 

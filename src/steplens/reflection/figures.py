@@ -244,6 +244,7 @@ def _label_points(ax: Axes, points: list[tuple[float, float, float | None, str]]
                 for a, b, w, h in taken
             ):
                 look: dict[str, Any] = {"ha": "center", "va": "center", "color": hue, "size": 7}
+                look["bbox"] = {"color": "white", "pad": 0.3, "alpha": 0.85, "linewidth": 0}
                 ax.annotate(
                     text, (point[0], point[1]), (dx, dy), textcoords="offset points", **look
                 )

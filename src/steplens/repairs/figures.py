@@ -24,6 +24,9 @@ def draw_repairs(repairs: pl.DataFrame) -> Figure:
     its bar is green where that interval lies above 0. Every repair that was tried is shown, so the
     longest bar flatters its repair.
     """
+    is_repaired = (pl.col("repair") != "none").any().over("prm")
+    if repairs.select(is_repaired.any()).item():
+        repairs = repairs.filter(is_repaired)
     height = 0.75 + 0.16 * repairs["repair"].n_unique()
     by = "prm", "policy", "dataset"
     figure = style.facets(by, (repairs, "gain", _panel), height=height, sharex=True)
