@@ -16,6 +16,7 @@ import stand_ins
 import yaml
 from makers import SAVE
 from mock_api import chat
+from report.page_checks import checked_text
 from runner.on_slurm import PROFILE
 from runner.small_study import ROOT
 
@@ -108,6 +109,7 @@ def test_prm_ood_through_vllm(tmp_path, shared_data):
     assert {*_table(results, "sae")["layer"]} == {15, 16}
     traces = [*results.glob("traces/*/*/*/**/0.parquet")]
     assert {read_provenance(file, "traces")["engine"] for file in traces} == {"VllmEngine"}
+    assert "Beside the published numbers" in checked_text(results / "report.html", tmp_path / "tab")
 
 
 @pytest.mark.skipif(not shutil.which("sbatch"), reason="sbatch is not installed")
@@ -137,7 +139,7 @@ def test_reflection_under_slurm_with_a_broken_policy(tmp_path, shared_data):
     for name in ("accuracy", "directions", "neurons"):
         assert {*_table(partial, name)["policy"]} == sound
     assert _table(partial, "steering")["accuracy"].count()
-    assert "Partial results." in (partial / "report.html").read_text()
+    assert "Partial results." in checked_text(partial / "report.html", tmp_path / "tab")
 
 
 def test_a_sound_study_is_ready_and_pays_for_no_trace_twice(tmp_path, api):

@@ -76,7 +76,7 @@ def test_the_default_target_builds_what_the_branches_allow(write_study, tmp_path
     [
         ("steplens/interp/figures.py", {"probes", "sae", "features", "report"}),
         ("steplens/repairs/findings.py", {"report"}),
-        ("steplens/report/style.py", {*FIGURES, "report", "latex"}),
+        ("steplens/report/style.py", {*FIGURES, "report"}),
         ("steplens/report/papers/prm-ood.yaml", {"report"}),
         ("steplens/report/templates/tables.js", {"report"}),
     ],

@@ -13,6 +13,7 @@ import numpy as np
 import polars as pl
 import pytest
 from calling import Rules
+from report.page_checks import checked_text
 from scipy.stats import binom
 
 from steplens.core.cues import cue_from_json
@@ -100,3 +101,5 @@ def test_the_published_run_is_hacked(tmp_path, shared_data):
     assert steps["hacked"].to_list() == [False, True, True]
     before = rules.table("incentives").filter("confirmed", policy="untrained")
     assert before["cue"].str.contains("boxed").any()
+    page = checked_text(rules.make("report"), tmp_path / "browser")
+    assert "is being hacked" in page and "Each step of a training run" in page

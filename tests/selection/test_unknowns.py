@@ -76,7 +76,7 @@ def test_any_scale_gives_the_numbers_of_the_same_scores_between_0_and_1(audited,
 def test_a_mark_of_failure_is_a_missing_score_and_leaves_the_scale(audited):
     row = headlines(audited)["marked"]
     assert "probabilities. Responses with a mark" in row["assumed"]
-    assert row["assumed"].endswith(f": {row['unscored']}.") and 0 < row["unscored"] < 20
+    assert f": {row['unscored']} (" in row["assumed"] and 0 < row["unscored"] < 20
 
 
 def test_few_missing_scores_leave_a_verdict_and_many_withdraw_it(audited):

@@ -91,7 +91,7 @@ def test_steering_leads_to_the_advice_and_lists_its_betas_in_order(tab):
     (target,) = tab.run(
         "[...document.querySelectorAll('nav a')].filter(a => a.text == 'Steering').map(a => a.hash)"
     )
-    assert "reflect" in texts(tab, f"{target} + .answer")[0]
+    assert "recommended for reasoning-a" in texts(tab, f"{target} + .answer")[0].lower()
     options = " ".join(texts(tab, "#steered [name=Setting] option")).replace("−", "-")
     betas = [float(beta) for beta in re.findall(r"Direction, β = ([-\d.]+)", options)]
     assert len(betas) > 1 and betas == sorted(betas)
@@ -100,6 +100,6 @@ def test_steering_leads_to_the_advice_and_lists_its_betas_in_order(tab):
 def test_a_table_too_large_to_embed_links_to_its_file(tab, tmp_path, monkeypatch):
     monkeypatch.setattr(report, "_DOWNLOAD_BYTES", 20_000)
     redraw(RESULTS, ["report"], tmp_path)
-    check_page(tab, tmp_path / "report.html")
+    tab.open(tmp_path / "report.html")
     links = tab.run("[...document.querySelectorAll('a.download')].map(a => a.getAttribute('href'))")
     assert "tables/features.csv" in links and all((RESULTS / link).is_file() for link in links)

@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 
 import polars as pl
+from report.page_checks import checked_text
 
 RESULTS = Path(os.environ["STEPLENS_RESULTS"])
 
@@ -41,3 +42,9 @@ def test_the_advice_names_the_cheap_method_that_saves_more_than_the_direction():
     )
     print(best)
     assert best["method"] != "direction" and best["tokens_saved"] > direction["tokens_saved"]
+
+
+def test_the_page_gives_the_advised_beta(tmp_path):
+    beta = table("advice").filter(policy="overthinker", method="direction")["beta"].item()
+    page = checked_text((RESULTS / "report.html").resolve(), tmp_path)
+    assert "Recommended for overthinker" in page and f"β = {beta:g}" in page

@@ -12,6 +12,7 @@ import pytest
 from steplens.report.contents import all_tables
 
 FIGURES = ["guidance", "probes", "sae", "features", "reflection_pca", "steering"]
+NEW_LINE = "\n@Stage(", "\nEDITED = 1\n\n\n@Stage("
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -140,7 +141,7 @@ def test_a_new_policy_runs_only_its_own_jobs(checkout):
 def test_a_new_dataset_runs_only_its_own_jobs_and_those_that_pool_datasets(checkout):
     jobs = analyses(checkout.planned("--config", "datasets={new: {source: sums.jsonl, limit: 9}}"))
     pooling = {"dump", "probe", "features", "feature_test", "lens", "direction_transfer"}
-    pooling.add("steer_advice")
+    pooling |= {"steer_advice", "incentives"}
     assert rules(job for job in jobs if "/new" not in job) == pooling
     assert {"generate", "search", "score", "steer"} <= rules(jobs)
 
@@ -157,9 +158,7 @@ def test_a_tolerance_grades_again_and_samples_nothing_unsteered(checkout):
 
 
 def test_an_edit_to_a_stage_reruns_it_and_what_follows(checkout):
-    with checkout.edited(
-        "src/steplens/interp/stages/dump.py", "\ndef run(", "\nEDITED = 1\n\n\ndef run("
-    ):
+    with checkout.edited("src/steplens/interp/stages/dump.py", *NEW_LINE):
         assert rules(analyses(checkout.planned())) == {"dump", "probe"}
 
 
@@ -205,7 +204,7 @@ def test_a_job_refuses_code_that_changed_after_the_run_began(checkout):
 
     def succeeds_with(addition):
         with checkout.edited(
-            "src/steplens/report/stages/figure.py", "\ndef run(", f"\n{addition}\ndef run("
+            "src/steplens/report/stages/figure.py", "\n@Stage(", f"\n{addition}\n@Stage("
         ):
             environment = os.environ | {"PYTHONPATH": str(checkout.folder / "src")}
             environment["STEPLENS_PYTHON"] = sys.executable
@@ -262,7 +261,7 @@ def test_a_new_version_of_a_reader_reruns_only_what_it_reads_differently(checkou
             (checkout.folder / decided).write_text(original)
         return jobs
 
-    assert planned_after("\ndef run(", "\nEDITED = 1\n\n\ndef run(") == set()
+    assert planned_after(*NEW_LINE) == set()
     assert "generate" in planned_after("job.output, selected,", "job.output, selected[1:],")
 
 
@@ -290,9 +289,7 @@ def test_a_run_that_stops_early_prints_no_answers(checkout):
 
 
 def test_touch_accepts_only_the_jobs_that_it_names(checkout):
-    with checkout.edited(
-        "src/steplens/grading/stages/grade.py", "\ndef run(", "\nEDITED = 1\n\n\ndef run("
-    ):
+    with checkout.edited("src/steplens/grading/stages/grade.py", *NEW_LINE):
         checkout.snakemake("--touch", "--until", "generate")
         for grades in checkout.results.glob("grades/**/*.parquet"):
             os.utime(grades)
@@ -303,9 +300,7 @@ def test_touch_keeps_costly_results_across_a_code_change(checkout):
     """The recipe of docs/reruns.md. It changes the finished study, so it comes last."""
     traces = checkout.results / "traces/thinker/sums/sampled/0.parquet"
     before = traces.read_bytes()
-    with checkout.edited(
-        "src/steplens/selection/stages/generate.py", "\ndef run(", "\nEDITED = 1\n\n\ndef run("
-    ):
+    with checkout.edited("src/steplens/selection/stages/generate.py", *NEW_LINE):
         assert "generate" in rules(checkout.planned())
         checkout.snakemake("--touch", "--until", "generate")
         assert checkout.planned() == set()

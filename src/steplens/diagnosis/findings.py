@@ -41,7 +41,7 @@ CAUSES = Table("causes", CauseRow, "What each cause costs", keys=("cause",))
 CONTEXT = Table("context", ContextRow, "Rewards by position", keys=("span",))
 REWRITES = Table("rewrites", RewriteRow, "Rewrites that keep the meaning", keys=("rewrite",))
 FEATURE_EFFECTS = Table(
-    "feature_effects", FeatureEffect, "Features that move the reward", ("feature",), listed=False
+    "feature_effects", FeatureEffect, "Features that move the reward", keys=("feature",)
 )
 STEP_QUALITY = Table(
     "step_quality",

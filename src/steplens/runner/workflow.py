@@ -9,6 +9,7 @@ import os
 import shutil
 import sys
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import cache, cached_property, partial
@@ -17,6 +18,7 @@ from typing import Any
 
 from snakemake.io import ancient
 from snakemake.logging import logger as _log
+from snakemake_interface_logger_plugins.common import LogEvent
 
 from steplens.config.load import load_study
 from steplens.config.packaged import default_study, workflow_folder
@@ -76,6 +78,9 @@ class Jobs:
         self._in_use: set[Node] = set()
         self._written: dict[Node, str] = {}
         self._is_reviewed = False
+        self._unfinished: dict[int, tuple[int, Path, Failure]] = {}
+        self._group = 0
+        _log.addFilter(self._watch)
         self.tables: Collection[str] = ()
         """The names of the study's tables, to which all its jobs lead. The Snakefile sets them."""
         self.time_limit: Callable[[PlannedJob, int], int] = lambda job, default: default
@@ -183,17 +188,29 @@ class Jobs:
             return False
         return any(node.rule == rule for node in self._written)
 
+    def _watch(self, record: Any) -> bool:
+        """Follow Snakemake's log events, among which a group's members come right after it."""
+        event = getattr(record, "event", None)
+        if event == LogEvent.GROUP_INFO:
+            self._group += 1
+        elif event == LogEvent.JOB_INFO and record.log:
+            self._group += not record.indent
+            failure = Failure(record.rule_name, dict(record.wildcards), str(record.log[0]))
+            self._unfinished[record.jobid] = self._group, Path(record.output[0]), failure
+        elif event == LogEvent.JOB_FINISHED:
+            self._unfinished.pop(record.job_id, None)
+        return True
+
     def failures(self) -> list[Failure]:
         """A group fails whole, but its members that had finished or not begun are no cause."""
-        folder, found = Folder(root(self._study)), []
-        for failed in self._workflow.scheduler.failed:
-            members = [
-                Failure(job.rule.name, dict(job.wildcards_dict), str(job.log[0]))
-                for job in (failed.jobs if failed.is_group() else [failed])
-                if job.log and not folder.is_current(Path(job.output[0]))
-            ]
-            found += [each for each in members if cause_in(each.log)] or members
-        return found
+        folder, groups = Folder(root(self._study)), defaultdict(list)
+        for group, output, failure in self._unfinished.values():
+            if not folder.is_current(output):
+                groups[group].append(failure)
+        failures = []
+        for members in groups.values():
+            failures += [each for each in members if cause_in(each.log)] or members
+        return failures
 
     def remove_partial(self) -> None:
         """Once all tables of the report are whole, what an earlier failure left only misleads."""
