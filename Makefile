@@ -41,7 +41,7 @@ test-spoiling: setup
 test-grpo: setup
 	$(BIN)/pytest -s tests/rl/grpo_study.py
 
-test-pools: setup test-grpo test-spoiling
+test-pools: setup
 	$(BIN)/pytest tests/selection/pools_study.py
 
 test-gpu: setup
@@ -106,8 +106,8 @@ test-servers: .venv-servers/installed
 	PATH="$(CURDIR)/.venv-servers/llama/bin:$(CURDIR)/.venv-servers/ollama/bin:$$PATH" PYTHONPATH=.venv-servers/python \
 	    $(BIN)/pytest tests/servers/real_servers.py
 
-# The pilots come first, since these tests need the cluster to themselves.
-test-slurm: setup test-pilots
+# These tests need the cluster to themselves, so do not run them beside `test-pilots`.
+test-slurm: setup
 	$(BIN)/pytest tests/runner/on_slurm.py
 
 # Pilots of the papers' studies on stand-ins: one through vLLM, and one under SLURM.
