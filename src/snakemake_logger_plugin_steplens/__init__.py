@@ -15,7 +15,6 @@ from typing import Any
 from snakemake_interface_logger_plugins.base import LogHandlerBase
 from snakemake_interface_logger_plugins.common import LogEvent
 
-from steplens.runner.failures import KILLED, cause_in
 from steplens.terminal import escape_output
 
 _SECONDS_BETWEEN_LINES = 30
@@ -99,6 +98,9 @@ class LogHandler(LogHandlerBase):
             yield "Nothing to be done."
 
     def _failure(self, record: Any) -> Iterator[str]:
+        # Imported here, so that other workflows in this environment do not wait for it.
+        from steplens.runner.failures import KILLED, cause_in
+
         # Snakemake reports each failure again when it ends.
         if self._progress.drop(record.jobid):
             logs = [str(log).partition(" (")[0] for log in record.log]

@@ -171,23 +171,23 @@ class Recipes:
         best = self._justified(np.ones(len(self._all), bool))
         assert best is not None
         cheapest = self._justified(self._tokens <= self._tokens[best].max(), best, settings.margin)
-        choices = {"best": best, "cheapest": cheapest}
-        if settings.budget:
-            choices["budget"] = self._justified(self._tokens <= settings.budget)
+        assert cheapest is not None
+        budget = self._justified(self._tokens <= settings.budget) if settings.budget else None
+        # The goals are chosen apart, so another's recipe may meet one and be more accurate.
+        if budget is not None:
+            budget = self._better(budget, cheapest, settings.budget)
+            best = self._better(best, budget)
+        choices: dict[str, NDArray | None] = {
+            "best": self._better(best, cheapest),
+            "cheapest": cheapest,
+        }
+        choices |= {"budget": budget} if settings.budget else {}
         # A recipe that meets several goals has one accuracy: that of the first.
         first: dict[int, NDArray] = {}
-        met = {
-            goal: first.setdefault(chosen[-1], chosen)
+        rows = [
+            self._row(goal, None if chosen is None else first.setdefault(chosen[-1], chosen))
             for goal, chosen in choices.items()
-            if chosen is not None
-        }
-        # The goals are chosen apart, so another's recipe may meet one and measure higher.
-        limits = {"best": np.inf, "cheapest": self._tokens[met["cheapest"][-1]]}
-        for goal, own in met.items():
-            limit = limits.get(goal, settings.budget)
-            fitting = (each for each in first.values() if self._tokens[each[-1]] <= limit)
-            met[goal] = max(own, *fitting, key=lambda each: self._held_out(each).mean().round(9))
-        rows = [self._row(goal, met.get(goal)) for goal in choices]
+        ]
         rows[1].margin = settings.margin
         if settings.budget:
             rows[2].budget = settings.budget
@@ -317,6 +317,12 @@ class Recipes:
             if paired_interval(gains, self._level(tier)).low > 0:
                 break
         return chosen
+
+    def _better(self, own: NDArray, other: NDArray, budget: float | None = None) -> NDArray:
+        """For each choice, `other` where it fits and is more accurate on that choice's problems."""
+        at = np.arange(len(own))
+        fits = self._tokens[other] <= (budget or np.inf)
+        return np.where(fits & (self._means[at, other] > self._means[at, own]), other, own)
 
     def _best(self, among: NDArray, choice: int) -> int:
         """The highest of many similar accuracies is mostly luck, so it must beat a default.
