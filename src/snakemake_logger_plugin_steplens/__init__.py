@@ -1,6 +1,7 @@
 """`snakemake --logger steplens`: progress by stage and the causes of failures, and little else.
 
-Snakemake finds its plugins by the names of their packages, and imports them in every run.
+Snakemake finds its plugins by the names of their packages, and imports them in every run, so
+steplens itself is imported only once this one is in use.
 """
 
 import logging
@@ -14,8 +15,6 @@ from typing import Any
 
 from snakemake_interface_logger_plugins.base import LogHandlerBase
 from snakemake_interface_logger_plugins.common import LogEvent
-
-from steplens.terminal import escape_output
 
 _SECONDS_BETWEEN_LINES = 30
 # Snakemake's words after a job has failed, which add nothing to the job's own.
@@ -71,6 +70,8 @@ class LogHandler(LogHandlerBase):
     writes_to_file = needs_rulegraph = False
 
     def __post_init__(self) -> None:
+        from steplens.terminal import escape_output
+
         escape_output()
         self._progress = Progress({})
         self._causes: set[str] = set()
@@ -98,7 +99,6 @@ class LogHandler(LogHandlerBase):
             yield "Nothing to be done."
 
     def _failure(self, record: Any) -> Iterator[str]:
-        # Imported here, so that other workflows in this environment do not wait for it.
         from steplens.runner.failures import KILLED, cause_in
 
         # Snakemake reports each failure again when it ends.
