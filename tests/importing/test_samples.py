@@ -175,3 +175,20 @@ def test_samples_that_cannot_be_saved_leave_the_earlier_file(samples, message, w
     with pytest.raises(InputError, match=message):
         write_samples(samples, path)
     assert list(path.parent.iterdir()) == [path] and path.read_bytes() == b"earlier"
+
+
+@pytest.mark.parametrize("is_top_label", [True, False])
+def test_a_classifiers_confidence_in_its_top_label_is_no_score(write, tmp_path, is_top_label):
+    def output(chance):
+        if is_top_label and chance < 0.5:
+            return {"label": "LABEL_0", "score": 1 - chance}
+        return {"label": "LABEL_1", "score": chance}
+
+    source = Source(path=str(write([row | {"rm": output(2 * row["a"])} for row in ROWS])))
+    imported(source, tmp_path)
+    if is_top_label:
+        with pytest.raises(InputError, match="confidence in the label beside it"):
+            scored(source, tmp_path, "rm.score")
+    else:
+        rewards = scored(source, tmp_path, "rm.score")["reward"].to_list()
+        assert rewards == pytest.approx([2 * row["a"] for row in ROWS])

@@ -169,6 +169,8 @@ def recipe_in(
     rows = tables["deployment"]
     for column, name in {"policy": policy, "dataset": dataset, "goal": goal}.items():
         known = rows[column].unique().to_list()
+        if (column, name) == ("goal", "budget") and name not in known:
+            raise InputError("no budget was set; audit with --budget, or set `deployment.budget`")
         if name not in known and (name is not None or len(known) > 1):
             raise InputError(f"{column}: name one that has a recipe; {suggest(name or '', known)}")
         rows = rows.filter(pl.col(column) == (name or known[0]))

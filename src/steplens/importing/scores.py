@@ -92,6 +92,8 @@ class _Cells:
     """By record, why its cell gives no numbers."""
     uneven: dict[int, str] = field(default_factory=dict)
     """By record, why its numbers are not one for each step."""
+    classes: set[str] = field(default_factory=set)
+    """The labels beside its numbers, where it is a classifier's output."""
 
 
 class ScoreColumns:
@@ -179,6 +181,12 @@ class ScoreColumns:
         failed = dict(zip(records[is_marker].tolist(), values[is_marker], strict=True))
         kept = (at != _BLANK) & ~np.isin(records, list(failed))
         low, high = values[~is_marker].min(), values[~is_marker].max()
+        if len(cells.classes) > 1 and 1 / len(cells.classes) <= low and high <= 1:
+            raise InputError(
+                f"{file}: {name!r} is a classifier's confidence in the label beside it "
+                f"({', '.join(map(repr, sorted(cells.classes)[:_LISTED]))}), which is high for bad "
+                "responses too; give a column with the probability of the good label"
+            )
         taken_for, logits, rewards = rescaled(values[kept], low, high, scale)
         reading = f"{name!r} was read as one score per {unit}, from {low:.3g} to {high:.3g}: "
         reading += f"{taken_for}." + f" {_ALL_EQUAL}" * bool(low == high and total > 1)
@@ -235,6 +243,9 @@ class ScoreColumns:
                 numbers = _numbers(self._own_cell(slot, column))
             except RowError as error:
                 numbers, cells.unread[record] = [], str(error)
+            label = column[-1] == "score" and get(slot.row.values, (*column[:-1], "label"))
+            if isinstance(label, str) and (len(column) > 1 or label.startswith("LABEL_")):
+                cells.classes.add(label)
             count, own = len(numbers), steps
             if count > 1 and count != len(steps):
                 own = next((split for split in pieces() if len(split) == count), steps)
