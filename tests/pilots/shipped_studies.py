@@ -109,7 +109,8 @@ def test_prm_ood_through_vllm(tmp_path, shared_data):
     assert {*_table(results, "sae")["layer"]} == {15, 16}
     traces = [*results.glob("traces/*/*/*/**/0.parquet")]
     assert {read_provenance(file, "traces")["engine"] for file in traces} == {"VllmEngine"}
-    assert "Beside the published numbers" in checked_text(results / "report.html", tmp_path / "tab")
+    # A pilot's numbers rest on too little to stand beside the paper's.
+    assert "published numbers" not in checked_text(results / "report.html", tmp_path / "tab")
 
 
 @pytest.mark.skipif(not shutil.which("sbatch"), reason="sbatch is not installed")
