@@ -1,4 +1,5 @@
 import pytest
+from snakemake.cli import parse_config
 
 from steplens.config.load import load_study
 from steplens.errors import InputError
@@ -137,8 +138,22 @@ def test_null_drops_an_entry_and_its_mentions(tmp_path, load):
     [
         ("policies: {onee: null}", "later.yaml:1: policies.onee: .* did you mean 'one'"),
         ("datasets: {a: null}", "later.yaml:1: datasets.a: .* sae.datasets names no other"),
+        ("sae: null", "later.yaml:1: sae: is empty, .* `false` to leave a branch out"),
     ],
 )
 def test_null_refuses_a_misspelt_name_and_one_that_is_needed(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         _overridden(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        "{preset: qwen3-8b, revision: null, prompt: {system: null}}",
+        "{preset: qwen3-8b, prompt: {system: '', options: {enable_thinking: false, effort: low}}}",
+        "{kind: standard, endpoint: {url: 'http://a/v1', model: m, options: {a: 20, b: [0.5]}}}",
+    ],
+)
+def test_an_override_means_what_the_same_text_means_in_a_file(tmp_path, load, entry):
+    in_a_file = _overridden(tmp_path, f"policies: {{new: {entry}}}")
+    assert load(_MENTIONED, **parse_config([f"policies={{new: {entry}}}"])) == in_a_file

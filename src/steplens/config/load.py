@@ -101,12 +101,12 @@ _SECTIONS = {
     "policies": ("policies", "recorded_in", "mix", "named_neurons"),
     "prms": ("prms", "load", "published_f1"),
 }
-# Snakemake's `--config` gives all that is nested as text.
 _NULLS = (None, "null", "None", "~")
+_COMMAND_LINE = "--config"
 
 
 def load_study(
-    files: Sequence[Path], overrides: Mapping[str, Any] | None = None, origin: str = "--config"
+    files: Sequence[Path], overrides: Mapping[str, Any] | None = None, origin: str = _COMMAND_LINE
 ) -> Study:
     """Later files override earlier ones, and `overrides` all of them. Nothing else is inherited.
 
@@ -122,7 +122,7 @@ def load_study(
 
 
 def merged_values(
-    files: Sequence[Path], overrides: Mapping[str, Any], origin: str = "--config"
+    files: Sequence[Path], overrides: Mapping[str, Any], origin: str = _COMMAND_LINE
 ) -> tuple[dict[str, Any], Callable[[Place], str]]:
     """The study as one file without presets would state it, and a function that locates a key."""
     values: dict[str, Any] = {}
@@ -137,6 +137,8 @@ def merged_values(
         places |= {place: f"{file}:{line}" for place, line in lines.items()}
         values = _overridden(values, content, locate)
     places |= dict.fromkeys(_leaves(overrides), origin)
+    if origin == _COMMAND_LINE:
+        overrides = _as_in_a_file(overrides)
     values = _overridden(values, overrides, locate)
     for section in _SECTIONS:
         entries = values.get(section)
@@ -144,6 +146,23 @@ def merged_values(
             where = f"{locate((section, name, 'preset'))}: {section}.{name}"
             values[section][name] = _with_preset(section, entry, where)
     return values, locate
+
+
+def _as_in_a_file(value: Any, place: Place = ()) -> Any:
+    """Undo Snakemake's reading of all nested values as text, where validation cannot.
+
+    That is so for `null`, and for `options`, which go to a template or a server as they are.
+    """
+    if isinstance(value, Mapping):
+        return {key: _as_in_a_file(each, (*place, key)) for key, each in value.items()}
+    is_option = "options" in place[:-1]
+    if isinstance(value, list) and is_option:
+        return [_as_in_a_file(each, place) for each in value]
+    if isinstance(value, str) and value and len(place) > 1:
+        kind = _Loader("").resolve(yaml.ScalarNode, value, (True, False)).rpartition(":")[2]
+        if kind == "null" or (is_option and kind in ("bool", "int", "float")):
+            return yaml.load(value, _Loader)
+    return value
 
 
 @cache
@@ -156,6 +175,13 @@ def _overridden(
 ) -> dict[str, Any]:
     """`name: text` is short for `name: {preset: text}`, and `name: null` drops the entry."""
     update, dropped = dict(update), []
+    for key, value in update.items():
+        # An empty section would run with its defaults, though it reads as if it were dropped.
+        if value in _NULLS and isinstance(values.get(key), Mapping) and values[key]:
+            raise InputError(
+                f"{locate((key,))}: {key}: is empty, which would discard its earlier settings; "
+                "give the keys to change, or `false` to leave a branch out"
+            )
     for section in _SECTIONS:
         if isinstance(entries := update.get(section), Mapping):
             dropped += [(section, name) for name, entry in entries.items() if entry in _NULLS]
