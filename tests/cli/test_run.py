@@ -41,6 +41,12 @@ SNAKEFILE = f"--snakefile={ROOT / 'Snakefile'}"
             False,
         ),
         (["--fail-on", "harms", "-c2", "--json", "--fail-on=gameable"], [SNAKEFILE, "-c2"], False),
+        (
+            ["-C", "seed=1", REFLECTION, "-n", "--config=study=b", "-C", "sae=false"],
+            ["--config", "seed=1", "study=b", "sae=false", "--configfile", REFLECTION],
+            True,
+        ),
+        (["--redo", "-c2", "--snakemake-output"], [SNAKEFILE, "-c2"], False),
         (["--profile", "slurm"], ["--profile", str(ROOT / "profiles" / "slurm")], False),
     ],
 )
@@ -52,6 +58,17 @@ def test_arguments_reach_snakemake(given, passed, all_cores, tmp_path, monkeypat
     assert steplens("run", *given) is None
     assert command[-len(passed) :] == passed
     assert ("--cores=all" in command) == all_cores
+
+
+def test_the_last_override_counts_however_they_are_grouped(monkeypatch):
+    words = ["--config", "study=a", "seed=2", "--config", "seed=3"]
+    monkeypatch.setattr(sys, "argv", ["steplens", "plan", REFLECTION, *words])
+    study = StudyOptions.of([REFLECTION, "seed=2"], None, ["study=a", "seed=3"]).load()
+    assert (study.study, study.seed) == ("a", 3)
+
+
+def test_a_dotted_override_is_shown_its_form():
+    assert "'sae={layers: [15]}'" in steplens("plan", REFLECTION, "-C", "seed=1", "sae.k=3")
 
 
 def test_a_study_that_snakemake_cannot_decode_is_named(tmp_path):

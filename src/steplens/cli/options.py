@@ -202,21 +202,26 @@ class StudyOptions:
         cls, words: list[str] | None, files: list[Path] | None, overrides: list[str] | None
     ) -> Self:
         # Snakemake takes `--config a=1 b=2`, of which the parser here sees `b=2` as an argument.
-        extra = [w for w in words or [] if overrides and re.match(r"[\w-]+=", w)]
+        extra = [w for w in words or [] if overrides and re.match(r"[\w.-]+=", w)]
         named = [*(files or []), *(Path(word) for word in words or [] if word not in extra)]
+        settings = [*(overrides or []), *extra]
+        # The parser does not say in which order arguments and options came.
+        typed = [re.sub(r"^(--config(file)?=|-C)", "", word) for word in sys.argv]
         if files and len(named) > len(files):
-            # The parser does not say in which order arguments and options came.
-            typed = (Path(word.removeprefix("--configfile=")) for word in sys.argv)
-            named = [file for file in typed if file in named] or named
-        return cls([*map(find_study, named)] or [default_study()], [*(overrides or []), *extra])
+            named = [file for file in map(Path, typed) if file in named] or named
+        if extra:
+            settings = [word for word in typed if word in settings] or settings
+        return cls([*map(find_study, named)] or [default_study()], settings)
 
     def load(self) -> Study:
         from snakemake.cli import parse_config
 
         try:
             overrides = parse_config(self.overrides)
-        except ValueError as error:
-            raise InputError(f"--config: {error}") from None
+        except ValueError:
+            raise InputError(
+                "--config: write each as KEY=VALUE, and an inner key as in 'sae={layers: [15]}'"
+            ) from None
         return load_study(self.files, overrides)
 
     def for_snakemake(self) -> list[str]:

@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack, chdir, contextmanager, redirect_stdout
 from dataclasses import asdict, dataclass
@@ -25,8 +25,7 @@ from steplens.runner.paths import ON_CHANGE
 if TYPE_CHECKING:
     from steplens.core.findings import Finding
 
-_OWN_OUTPUT = "--snakemake-output"
-_OWN_OPTIONS = (_OWN_OUTPUT, "--redo", "--accept", "--json", "--fail-on", "--pilot")
+_OWN_OPTIONS = ("--snakemake-output", "--redo", "--accept", "--json", "--fail-on", "--pilot")
 _REPORT_TARGETS = ("all", "report", "answers", "findings")
 _FAILED_ON_VERDICT = 3
 _SUFFIXES = (".yaml", ".yml")
@@ -51,22 +50,34 @@ FailOn = Annotated[
 _Pilot = Annotated[
     bool, typer.Option("--pilot", help="Try every stage on a few problems, in results/STUDY-pilot.")
 ]
+_Redo = Annotated[
+    bool, typer.Option("--redo", help="Redo what rests on a changed model, function or library.")
+]
+_Accept = Annotated[bool, typer.Option("--accept", help="Keep those results despite the change.")]
+_Verbose = Annotated[
+    bool, typer.Option("--snakemake-output", help="Show Snakemake's output in place of progress.")
+]
 
 
-def run(as_json: AsJson = False, fail_on: FailOn = None, pilot: _Pilot = False) -> None:
+def run(
+    as_json: AsJson = False,
+    fail_on: FailOn = None,
+    pilot: _Pilot = False,
+    redo: _Redo = False,
+    accept: _Accept = False,
+    is_verbose: _Verbose = False,
+) -> None:
     """Run a study: STUDY.yaml, else ./config.yaml, else the testbed. Takes Snakemake's arguments.
 
-    Shows progress by stage, failures and the answers; --snakemake-output shows Snakemake's own
-    output in their place. All cores are used unless --cores or --profile says otherwise.
-    `--profile slurm` and `studies/NAME.yaml` name the packaged ones, where the folder has none.
-    If a run stops because a model, function or library has changed, --redo makes the results that
-    depend on it again, and --accept keeps them.
+    Later study files and --config override keys, as for `plan`. All cores are used unless --cores
+    or --profile says otherwise. `--profile slurm` and `studies/NAME.yaml` name the packaged ones,
+    where the folder has none.
     """
     from snakemake import cli
 
     # Taken from argv, because the option parser would swallow the `--` that Snakemake needs.
     words = sys.argv[sys.argv.index("run") + 1 :]
-    on_change = chosen_on_change("--redo" in words, "--accept" in words)
+    on_change = chosen_on_change(redo, accept)
     arguments = _for_snakemake(words)
     parsed = cli.get_argument_parser().parse_args(arguments)
     if not parsed.configfile:
@@ -88,7 +99,7 @@ def run(as_json: AsJson = False, fail_on: FailOn = None, pilot: _Pilot = False) 
         arguments = _before_targets(arguments, own)
     try:
         with output.only_json_on_stdout():
-            run_snakemake(arguments, on_change, is_verbose=_OWN_OUTPUT in words)
+            run_snakemake(arguments, on_change, is_verbose=is_verbose)
     except SystemExit:
         # Snakemake also ends so on bad arguments, and when it is interrupted.
         while partial_folders:
@@ -212,7 +223,7 @@ def _for_snakemake(words: list[str]) -> list[str]:
         if word.partition("=")[0] not in _OWN_OPTIONS and before != "--fail-on"
     ]
     marked = list(_without_configfile_flags(words))
-    rest = [word for word, is_study in marked if not is_study]
+    rest = _one_config([word for word, is_study in marked if not is_study])
     parsed, unparsed = cli.get_argument_parser().parse_known_args(rest)
     # In `--config seed=1 mine.yaml`, the parser gives the study to `--config`.
     loose = [*parsed.targets, *unparsed, *(w for w in parsed.config or [] if "=" not in w)]
@@ -220,6 +231,15 @@ def _for_snakemake(words: list[str]) -> list[str]:
     studies = [_study(word) for word, is_study in marked if is_study or word in named]
     others = [word for word in rest if word not in named]
     return _before_targets(others, ["--configfile", *studies] if studies else [])
+
+
+def _one_config(words: list[str]) -> list[str]:
+    """Join every `--config`, since Snakemake would silently keep only the last."""
+    parser = ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--config", "-C", nargs="*", action="extend")
+    end = words.index("--") if "--" in words else len(words)
+    parsed, others = parser.parse_known_args(words[:end])
+    return [*others, *(["--config", *parsed.config] if parsed.config else []), *words[end:]]
 
 
 def _before_targets(words: list[str], more: list[str]) -> list[str]:
