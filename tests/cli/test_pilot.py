@@ -6,6 +6,7 @@ from runner.small_study import ROOT
 
 from steplens.api.checks import check_study
 from steplens.cli import pilot
+from steplens.cli.estimates import problems_of
 from steplens.cli.options import StudyOptions
 from steplens.config.load import load_study
 from steplens.config.study import Study
@@ -36,10 +37,10 @@ def test_a_pilot_keeps_every_model_and_branch_and_what_decides_a_trace(name):
         assert all(ours[key] == entry for key, entry in theirs.items() if not entry.train)
     assert (small.seed, small.runtime, small.splits) == (whole.seed, whole.runtime, whole.splits)
     assert small.generation.max_tokens == whole.generation.max_tokens
-    assert small.generation.problems == 8
+    assert 8 <= small.generation.problems <= 32
     for dataset in small.datasets.values():
         assert dataset.shards == 1 and dataset.samples <= 5
-        assert dataset.evaluate or dataset.limit == 8
+        assert dataset.evaluate or dataset.limit == small.generation.problems
     if whole.steering:
         assert small.steering.methods == whole.steering.methods and max(small.steering.betas) > 0
 
@@ -49,6 +50,17 @@ def test_a_pilot_of_the_first_paper_trains_two_saes_of_full_size_for_a_few_steps
     assert (small.sae.layers, small.features.layers) == ([15, 27], [15])
     assert (small.sae.latents, small.sae.batch_size, small.sae.steps) == (32_768, 16_384, 64)
     assert small.probes.layers == [14, 27]
+
+
+def test_a_pilot_has_problems_to_fit_a_direction_on():
+    counts = set()
+    for seed in range(12):
+        options = StudyOptions([ROOT / "studies/overthinking.yaml"], [f"seed={seed}"])
+        small = pilot.write_pilot(options).load()
+        counts.add(count := small.generation.problems)
+        splits = [each.split for each in problems_of(small, "products").problems[:count]]
+        assert "train" in splits
+    assert min(counts) == 8 < max(counts)
 
 
 def test_overrides_count_and_never_make_a_pilot_larger():
@@ -78,7 +90,7 @@ def test_traces_that_no_number_of_problems_would_mend_are_named(measured, expect
 
 
 def test_a_policy_that_never_reflects_is_named():
-    counts = {"train_terminations": 3, "test_terminations": 3, "test_checkpoints": 0}
+    counts = {"train_terminations": 3, "test_terminations": 3, "test_checkpoints": 9}
     table = pl.DataFrame([counts | {"policy": p, "train_checkpoints": n} for p, n in ("a1", "b0")])
     table = table.cast({"train_checkpoints": int})
     (doubt,) = pilot._of_traces(load_study([PAPER]), {"directions": table})

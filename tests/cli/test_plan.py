@@ -181,6 +181,14 @@ def test_every_stage_of_the_testbed_is_estimated(tmp_path, monkeypatch):
     assert with_tokens == on_gpu >= {"train_prm", "search", "sae_train", "steer"}
 
 
+def test_the_plan_of_tiny_models_speaks_of_no_gpu(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    plan(["studies/overthinking.yaml"])
+    printed = capsys.readouterr().out.replace("This study needs no GPU.", "")
+    assert "GPU" not in printed and "A100" not in printed
+    assert "\nsteer " in printed and "\nall others " in printed and "fig_" not in printed
+
+
 @pytest.mark.parametrize(
     ("entry", "message"),
     [

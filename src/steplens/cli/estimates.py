@@ -23,11 +23,12 @@ from steplens.config.packaged import workflow_folder
 from steplens.config.specs import parameter_count, policy_spec, pretrained, prm_spec
 from steplens.config.study import Study
 from steplens.core.amounts import hours, tokens
+from steplens.core.problems import select_problems
 from steplens.core.sources import local_file
 from steplens.core.stats.intervals import problems_needed, samples_needed
 from steplens.core.storage import chunked
 from steplens.errors import InputError
-from steplens.importing.problems import load_questions, read_dataset
+from steplens.importing.problems import ReadDataset, load_questions, read_dataset
 from steplens.importing.report import ImportReport
 from steplens.importing.samples import read_samples
 from steplens.importing.traces import load_traces
@@ -39,6 +40,7 @@ from steplens.runner.call_files import CallFile
 from steplens.runner.costs import HALF_BYTES, Cost, PlannedJob, Shape
 from steplens.runner.paths import LIST_CALLS
 from steplens.runner.scheduling import Load, loads_of, may_use_vllm, model_sizes
+from steplens.testbed.task import evaluation_problems
 
 _HUB_ROWS = {
     ("HuggingFaceH4/MATH-500", None, "test"): 500,
@@ -122,6 +124,17 @@ def problem_counts(study: Study) -> dict[str, int | None]:
     return {name: _problems(each, paths.data_dir(study)) for name, each in study.datasets.items()}
 
 
+def problems_of(study: Study, name: str) -> ReadDataset:
+    """Read a dataset's problems, with the study's splits. Only this may download."""
+    entry = study.datasets[name]
+    if entry.synthetic:
+        problems, report = [*evaluation_problems(entry.synthetic, study.seed)], ImportReport()
+    else:
+        needed = needs_gold(study, name)
+        problems, report = read_dataset(entry, paths.data_dir(study), study.seed, needed)
+    return ReadDataset(select_problems(problems, entry.limit, study.splits, study.seed), report)
+
+
 def trace_counts(study: Study) -> dict[tuple[str, ...], int]:
     """Of the recorded traces in local files, by policy and dataset."""
     counts: dict[tuple[str, ...], int] = {}
@@ -136,8 +149,7 @@ def trace_counts(study: Study) -> dict[tuple[str, ...], int]:
             # `doctor` and the run say what is wrong with a file.
             with suppress(InputError):
                 if dataset.source and is_local(source, dataset.source, dataset.only_in):
-                    read = read_dataset(dataset, mirror, study.seed, needs_gold(study, key))
-                    samples = read_samples(source, style, mirror)
+                    read, samples = problems_of(study, key), read_samples(source, style, mirror)
                     counts[name, key] = samples.report_on(read, grades=False).used
                 elif is_local(source):
                     traces = load_traces(source, mirror, style, ImportReport())
@@ -195,17 +207,14 @@ def _count(study: Study, jobs: Sequence[PlannedJob]) -> int:
     return count
 
 
-def price(cost: Cost, times: float = 1) -> str:
-    spent = f" and {hours(times * cost.gpu_hours)} GPU-hours" if cost.gpu_hours else ""
-    return f"about {tokens(times * cost.written)} tokens{spent}"
-
-
 def sweep_warnings(
     study: Study,
     jobs: Sequence[PlannedJob],
     counts: Mapping[str, int | None],
     assumed: Assumptions,
     cost: Callable[[PlannedJob], Cost] | None = None,
+    *,
+    needs_gpu: bool = True,
 ) -> Iterator[str]:
     """Yield a warning for each sweep that is too small to conclude. `cost` prices the remedy."""
     if not (steering := study.steering) or not steering.advice:
@@ -226,10 +235,12 @@ def sweep_warnings(
             other = f", or these with steering.samples: {samples}" if samples else ""
             if samples and cost:
                 runs = (j for j in jobs if j.rule == "steer" and j.wildcards["policy"] in names)
-                sweep = sum(map(cost, runs), Cost())
-                other += f", which adds {price(sweep, samples / steering.samples - 1)}"
+                sweep, more = sum(map(cost, runs), Cost()), samples / steering.samples - 1
+                other += f", which adds about {tokens(more * sweep.written)} tokens"
+                other += f" and {hours(more * sweep.gpu_hours)} GPU-hours" if needs_gpu else ""
             yield (
                 f"Warning: steering {', '.join(names)} has about {problems:,} test problems, so "
                 f"even a harmless setting may not be recommended. A margin of {steering.margin:g} "
-                f"takes {needed:,}{other}. A wider steering.margin or fewer methods take less."
+                f"takes {needed:,} problems{other}. A wider steering.margin or fewer methods "
+                "would take fewer."
             )

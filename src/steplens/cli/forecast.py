@@ -38,7 +38,9 @@ _UNREADABLE = (InputError, OSError, ValidationError, pl.exceptions.PolarsError)
 _TRACES_PER_FILE = 1024
 _SMALL_FILE_BYTES = 50_000
 _SHARD_HOURS = 8
-_GPU_RATES = {"write_rate", "bandwidth", "search_slowdown", "teraflops", "gpu_gigabytes"}
+GPU_RATES = {"write_rate", "bandwidth", "search_slowdown", "teraflops", "gpu_gigabytes"}
+# A GPU would spend its time starting jobs for models below this size.
+_TINY_PARAMETERS = 1e7
 # One core, as timed with small models. Only the proportions count: a run on the CPU sets the scale.
 _CPU = {"write_rate": 3, "bandwidth": 10, "teraflops": 0.04, "gpu_gigabytes": 1000}
 _CPU_LAYER_SECONDS, _CPU_LEAST_PARAMETERS = 1.5e-3, 5e5
@@ -189,7 +191,7 @@ class Forecast:
             assumed=self.assumed.model_copy(update=_CPU),
             engine=Engine(sequences, _CPU_LAYER_SECONDS, _CPU_LEAST_PARAMETERS),
         )
-        self._gpu_timings = {} if self._stated & _GPU_RATES else self._timings(on_gpu=True)
+        self._gpu_timings = {} if self._stated & GPU_RATES else self._timings(on_gpu=True)
         self._cpu_timings = {} if any(u.gpu for u in used) else self._timings(on_gpu=False)
 
     @classmethod
@@ -200,6 +202,11 @@ class Forecast:
     def is_on_cpu(self) -> bool:
         """Whether all that was measured ran on the CPU."""
         return bool(self._cpu_timings)
+
+    def needs_gpu(self, jobs: Sequence[PlannedJob]) -> bool:
+        """Whether GPU-hours say anything: not for tiny models, unless they have run on a GPU."""
+        is_large = any(each.parameters > _TINY_PARAMETERS for each in self._gpu.shapes.values())
+        return (is_large or bool(self._gpu_timings)) and any(map(self.gpus, jobs))
 
     def cost(self, job: PlannedJob) -> Cost:
         """Its `measured` is of the GPU-hours, or of the CPU-hours if it needs no GPU."""

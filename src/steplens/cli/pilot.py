@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from statistics import NormalDist
 from typing import Any
 
@@ -10,7 +11,7 @@ from snakemake.cli import parse_config
 
 from steplens.api.checks import check_study
 from steplens.api.results import load_tables
-from steplens.cli.estimates import problem_counts
+from steplens.cli.estimates import problem_counts, problems_of
 from steplens.cli.forecast import measure
 from steplens.cli.options import StudyOptions
 from steplens.cli.plan import print_plan
@@ -19,14 +20,15 @@ from steplens.config.load import merge, merged_values, yaml_text
 from steplens.config.specs import root
 from steplens.config.study import Study
 from steplens.core.findings import Finding
+from steplens.errors import InputError
 from steplens.models.hub import layer_count
 from steplens.runner.paths import PILOT
 
 _PROBLEMS, _SAMPLES, _TRAINING_STEPS, _EXAMPLES = 8, 5, 4, 256
+_TRAINING_PROBLEMS, _MOST_PROBLEMS = 2, 32
 # Twice the default buffer, so that it is filled and its memory is measured.
 _SAE_STEPS = 64
 MOST = {
-    "generation.problems": _PROBLEMS,
     "generation.samples": _SAMPLES,
     "search.samples": 1,
     "probes.steps": 256,
@@ -73,7 +75,8 @@ def write_pilot(options: StudyOptions) -> StudyOptions:
 def _changes(study: Study) -> Iterator[tuple[list[str], Any]]:
     yield ["study"], study.study + PILOT
     yield ["report", "published"], None
-    for name, most in MOST.items():
+    problems = _problem_count(study)
+    for name, most in (MOST | {"generation.problems": problems}).items():
         *sections, key = name.split(".")
         block: Any = study
         for section in sections:
@@ -89,7 +92,7 @@ def _changes(study: Study) -> Iterator[tuple[list[str], Any]]:
         samples = dataset.samples or study.generation.samples
         yield ["datasets", name, "samples"], min(samples, _SAMPLES)
         if not dataset.evaluate or any(name in each.traces for each in study.policies.values()):
-            yield ["datasets", name, "limit"], _at_most(dataset.limit, _PROBLEMS)
+            yield ["datasets", name, "limit"], _at_most(dataset.limit, problems)
     for name, corpus in study.corpora.items():
         yield ["corpora", name, "limit"], _at_most(corpus.limit, _EXAMPLES)
     for section in ("policies", "prms"):
@@ -98,6 +101,19 @@ def _changes(study: Study) -> Iterator[tuple[list[str], Any]]:
                 yield [section, name, "train", "steps"], min(model.train.steps, _TRAINING_STEPS)
     yield from _fewer_layers(study)
     yield from _fewer_runs(study)
+
+
+def _problem_count(study: Study) -> int:
+    """A direction is fitted on training problems, and the first few may hold none."""
+    count = _PROBLEMS
+    for name, dataset in study.datasets.items():
+        if study.reflection and dataset.evaluate:
+            # The pilot's own job says what is wrong with a dataset.
+            with suppress(InputError):
+                problems = problems_of(study, name).problems
+                places = [n for n, each in enumerate(problems, 1) if each.split == "train"]
+                count = max([count, *places[:_TRAINING_PROBLEMS]])
+    return min(count, _MOST_PROBLEMS)
 
 
 def _at_most(value: int | None, most: int) -> int:
@@ -174,7 +190,7 @@ def _faults(study: Study, options: StudyOptions) -> Iterator[str]:
 
 
 def _of_traces(study: Study, tables: dict[str, pl.DataFrame]) -> Iterator[str]:
-    """More problems would mend none of these."""
+    """Yield what is wrong with the pilot's traces."""
     if "accuracy" in tables:
         sampled = tables["accuracy"].filter(method="pass@1").fill_null(0)
         for (policy,), rows in sampled.group_by("policy", maintain_order=True):
@@ -196,8 +212,11 @@ def _of_traces(study: Study, tables: dict[str, pl.DataFrame]) -> Iterator[str]:
     if "directions" in tables:
         for (policy,), rows in tables["directions"].group_by("policy", maintain_order=True):
             for kind, name in (("checkpoints", "reflects"), ("terminations", "ends its thinking")):
-                if not (rows[f"train_{kind}"].sum() or rows[f"test_{kind}"].sum()):
-                    yield f"{policy} never {name} in the pilot, so it would have no direction."
+                if not rows[f"train_{kind}"].sum():
+                    yield (
+                        f"{policy} never {name} on the pilot's training problems, so it has no "
+                        "direction, and steering along one was not tried."
+                    )
 
 
 def _of_size(study: Study) -> Iterator[str]:

@@ -56,33 +56,41 @@ def print_plan(
     check_study(loaded)
     jobs = list_jobs(options)
     forecast = Forecast.of(loaded, jobs, stated)
+    needs_gpu = forecast.needs_gpu(jobs)
     print(f"Study {loaded.study}, from scratch. Jobs are counted; all else is an estimate.\n")
-    print(*table_lines(_cost_rows(forecast, jobs)), sep="\n")
+    print(*table_lines(_cost_rows(forecast, jobs, needs_gpu)), sep="\n")
+    if not needs_gpu:
+        print("\nThis study needs no GPU.")
     print(
-        f"\nModel loads: {local_loads(loaded, jobs)}\nThat is on one machine that runs one job at "
-        "a time. On a cluster, each group of jobs loads its own models. "
-        f"With the SLURM profile: {cluster_loads(loaded, jobs)}."
+        f"\nModel loads: {local_loads(loaded, jobs)} on one machine that runs one job at a time, "
+        f"and {cluster_loads(loaded, jobs)} with the SLURM profile."
     )
     if models := hub_models(loaded):
         print(f"\nModels from the hub take about {size(sum(models.values()))} more, in its cache.")
     sizes = (f"{name} {count or 'assumed'}" for name, count in forecast.problems.items())
     print(f"\nProblems: {', '.join(sizes)}.")
     print("\nMean tokens of a trace:", *table_lines(_length_rows(forecast, jobs)), sep="\n")
-    sweeps = [*sweep_warnings(loaded, jobs, forecast.problems, forecast.assumed, forecast.cost)]
+    counts, assumed = forecast.problems, forecast.assumed
+    sweeps = [*sweep_warnings(loaded, jobs, counts, assumed, forecast.cost, needs_gpu=needs_gpu)]
     for warning in (*sweeps, *forecast.advice(jobs)):
         print(f"\n{warning}")
-    _print_assumptions(forecast, benchmarked)
+    _print_assumptions(forecast, benchmarked, needs_gpu)
     return sweeps
 
 
-def _cost_rows(forecast: "Forecast", jobs: "Sequence[PlannedJob]") -> list[list[str]]:
+def _cost_rows(
+    forecast: "Forecast", jobs: "Sequence[PlannedJob]", needs_gpu: bool
+) -> list[list[str]]:
     """The costliest stage comes first. Once something has run, a column says what is measured."""
     from steplens.runner.costs import Cost
 
-    by_rule = forecast.by_rule(jobs).items()
-    costs = dict(sorted(by_rule, key=lambda row: (-row[1].gpu_hours, -row[1].cpu_hours, row[0])))
-    timed = {name: cost for name, cost in costs.items() if cost.gpu_hours}
-    timed = timed or (dict(costs) if forecast.is_on_cpu else {})
+    by_rule = forecast.by_rule(jobs)
+    stages = [(name, c) for name, c in by_rule.items() if c.gpu_hours or c.written or c.read]
+    stages.sort(key=lambda row: (row[1].written, row[1].read), reverse=True)
+    stages.sort(key=lambda row: row[1].gpu_hours if needs_gpu else row[1].cpu_hours, reverse=True)
+    costs = dict(stages)
+    timed = {name: cost for name, cost in stages if cost.gpu_hours}
+    costs["all others"] = sum((c for name, c in by_rule.items() if name not in costs), Cost())
     costs["total"], timed["total"] = (sum(each.values(), Cost()) for each in (costs, timed))
 
     def basis(stage: str) -> str:
@@ -96,12 +104,13 @@ def _cost_rows(forecast: "Forecast", jobs: "Sequence[PlannedJob]") -> list[list[
         "tokens written": lambda _, cost: tokens(cost.written),
         "tokens read": lambda _, cost: tokens(cost.read),
         "disk": lambda _, cost: size(cost.disk),
-        "GPU-hours": lambda _, cost: hours(cost.gpu_hours),
     }
-    if forecast.runs:
+    if needs_gpu:
+        columns["GPU-hours"] = lambda _, cost: hours(cost.gpu_hours)
+    if needs_gpu and forecast.runs:
         columns["rate"] = lambda stage, _: basis(stage)
     if forecast.is_on_cpu:
-        columns["CPU time, as measured"] = lambda _, cost: duration(cost.cpu_hours * 3600)
+        columns["CPU time"] = lambda _, c: duration(c.cpu_hours * 3600) if c.cpu_hours else "-"
     return [[*columns], *([cell(*row) for cell in columns.values()] for row in costs.items())]
 
 
@@ -116,14 +125,20 @@ def _length_rows(forecast: "Forecast", jobs: "Sequence[PlannedJob]") -> list[lis
     return [[name, *rows[name]] for name in sorted(rows)] or [["  none"]]
 
 
-def _print_assumptions(forecast: "Forecast", benchmarked: MeasuredRates | None) -> None:
+def _print_assumptions(
+    forecast: "Forecast", benchmarked: MeasuredRates | None, needs_gpu: bool
+) -> None:
+    from steplens.cli.forecast import GPU_RATES
+
     assumed, rates = forecast.assumed, dict(benchmarked.rates.items()) if benchmarked else {}
     taken = [name for name, value in rates.items() if getattr(assumed, name) == value]
     print(
-        "\nAssumptions for an A100, where nothing above is measured. "
+        f"\nAssumptions{' for an A100' if needs_gpu else ''}, where nothing above is measured. "
         "Replace one with --assume NAME=NUMBER."
     )
     for name, field in Assumptions.model_fields.items():
+        if not needs_gpu and name in (*GPU_RATES, "startup_minutes"):
+            continue
         mark = " (measured)" if name in taken or name in forecast.measured else ""
         print(f"  {f'{name}={getattr(assumed, name):g}':<24}{field.description}{mark}")
     if benchmarked and taken:

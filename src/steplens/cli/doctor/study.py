@@ -10,11 +10,11 @@ from zipfile import BadZipFile, ZipFile
 from huggingface_hub.constants import HF_HUB_CACHE
 from safetensors import SafetensorError, safe_open
 
-from steplens.api.checks import check_sandbox, check_study, needs_gold
+from steplens.api.checks import check_sandbox, check_study
 from steplens.cli.doctor.command import Finding, Status
 from steplens.cli.doctor.policies import check_policy, check_served
 from steplens.cli.doctor.prms import check_prm
-from steplens.cli.estimates import hub_models, list_jobs
+from steplens.cli.estimates import hub_models, list_jobs, problems_of
 from steplens.cli.forecast import Forecast, bytes_in
 from steplens.cli.options import StudyOptions
 from steplens.config.assumptions import Assumptions
@@ -29,11 +29,10 @@ from steplens.config.specs import (
 )
 from steplens.config.study import Study
 from steplens.core.amounts import size
-from steplens.core.problems import select_problems
 from steplens.errors import InputError
 from steplens.grading.grader import Grader
 from steplens.importing.labels import load_solutions
-from steplens.importing.problems import ReadDataset, read_dataset
+from steplens.importing.problems import ReadDataset
 from steplens.importing.report import ImportReport
 from steplens.importing.samples import read_samples
 from steplens.importing.traces import load_texts, load_traces
@@ -43,7 +42,6 @@ from steplens.models.loading import has_safetensors
 from steplens.runner.gpus import shared_gpus
 from steplens.runner.paths import data_dir, root
 from steplens.runner.scheduling import require_gpu_memory
-from steplens.testbed.task import evaluation_problems
 
 # The plan is rough, and leaves out the progress that running jobs save.
 _DISK_MARGIN = 2
@@ -214,15 +212,7 @@ def _existing(path: Path) -> Path:
 
 def check_dataset(study: Study, name: str, found: dict[str, ReadDataset]) -> Iterator[Finding]:
     """Leaves the problems in `found`, for the checks of traces and prompts."""
-    entry = study.datasets[name]
-    if entry.synthetic:
-        made = evaluation_problems(entry.synthetic, study.seed)
-        read = ReadDataset(
-            select_problems(made, entry.limit, study.splits, study.seed), ImportReport()
-        )
-    else:
-        read = read_dataset(entry, data_dir(study), study.seed, needs_gold(study, name))
-    problems, report = found[name] = read
+    problems, report = found[name] = problems_of(study, name)
     options = "options" in report.columns or "options" in report.origin
     yield from _read(f"{len(problems)} problems{', with their options' if options else ''}", report)
     ungraded = sum(not (problem.gold or problem.tests) for problem in problems)
