@@ -13,8 +13,9 @@ setup: .venv/installed
 .venv/installed: pyproject.toml envs/requirements.txt
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "steplens needs Python 3.11 or newer; name one with PYTHON=")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint envs/requirements.txt --editable '.[dev]'
-	$(BIN)/python -m compileall -q src
+	$(BIN)/python -m pip install --quiet --no-compile --constraint envs/requirements.txt --editable '.[dev]'
+	@# Unlike pip, this uses every core. Some packages hold files that do not compile.
+	@$(BIN)/python -m compileall -qq -j 0 src .venv/lib >/dev/null 2>&1 || true
 	touch $@
 
 # `make run VERBOSE=1` shows Snakemake's own output.

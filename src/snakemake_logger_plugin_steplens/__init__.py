@@ -106,7 +106,7 @@ class LogHandler(LogHandlerBase):
             logs = [str(log).partition(" (")[0] for log in record.log]
             cause = "".join(map(cause_in, logs[:1])) or record.rule_msg or KILLED
             if cause in self._causes:
-                yield f"FAILED likewise: {record.rule_name}. Its log: {', '.join(logs)}"
+                yield f"FAILED for the same cause: {record.rule_name}. Its log: {', '.join(logs)}"
             else:
                 yield f"\nFAILED: {record.rule_name}. Its log: {', '.join(logs)}\n{cause}\n"
             self._causes.add(cause)

@@ -3,6 +3,7 @@
 It needs those commits in the repository. Plain `pytest` does not collect this file.
 """
 
+import compileall
 import json
 import os
 import shutil
@@ -45,6 +46,8 @@ def _install(checkout, archive):
             files.extractall(checkout.folder, filter="data")
     else:
         checkout.copy_code()
+    # Otherwise every process would compile it anew, where bytecode is not written.
+    compileall.compile_dir(checkout.folder / "src", quiet=1)
 
 
 def _archive(release):

@@ -44,6 +44,8 @@ _TINY_PARAMETERS = 1e7
 # One core, as timed with small models. Only the proportions count: a run on the CPU sets the scale.
 _CPU = {"write_rate": 3, "bandwidth": 10, "teraflops": 0.04, "gpu_gigabytes": 1000}
 _CPU_LAYER_SECONDS, _CPU_LEAST_PARAMETERS = 1.5e-3, 5e5
+# As in an audit of 32,000 samples. The rest of a small analysis's time does not grow with its data.
+_ANALYSIS_SECONDS_PER_TOKEN = 2e-7
 # On an H100, a pass of the transformers engine took 31 ms through 32 layers.
 _TRANSFORMERS_LAYER_SECONDS = 1e-3
 
@@ -321,7 +323,10 @@ class Forecast:
                     )
                     # Its models or its stage may not be this study's.
                     with suppress(LookupError):
-                        timing = _Timing(total - work, work, self._effort(model, job))
+                        effort = self._effort(model, job)
+                        if not (usage.runs_model or usage.lengths):
+                            work = min(work, _ANALYSIS_SECONDS_PER_TOKEN * effort)
+                        timing = _Timing(total - work, work, effort)
                         for key in _keys(job):
                             timings[key].append(timing)
         return timings

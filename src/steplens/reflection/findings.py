@@ -179,7 +179,7 @@ def _advice(policy: str, advice: Sequence[Advice], frontier: Sequence[SweepRow])
         )
         nearest = min(unsure, key=lambda row: row.problems_needed or 0)
         evidence.append(
-            Evidence(_needed(nearest, _stopped(nearest, frontier)), label="More problems")
+            Evidence(_needed(nearest, _stopped(nearest, frontier)), label="To find out")
         )
     elif any(row.too_costly for row in advice):
         verdict = "not_found"

@@ -112,7 +112,7 @@ def run(
 def _as_partial(results: Results, failures: Sequence[str]) -> list[Finding]:
     """Nothing is advised, since what failed may have spoken against it."""
     caveat = Caveat("Partial: only the jobs that finished count.")
-    opening = "These results are partial, since the run failed; mend the cause and run again."
+    opening = "These results are partial, since the run failed; fix the cause and run again."
     first = Finding(DECISION, "cannot_tell", opening, anchor="missing", question="use")
     first, *findings = findings_of(results, first)
     return [
