@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -10,6 +11,13 @@ _DEVICE = os.environ.get("STEPLENS_TEST_DEVICE")
 if _DEVICE != "cuda":
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
 collect_ignore = [] if _DEVICE else ["gpu"]
+
+
+def pytest_collection_finish():
+    """Walking the objects of torch, transformers and all tests would slow every collection."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session")

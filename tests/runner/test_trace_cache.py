@@ -171,14 +171,15 @@ def test_a_pilot_grows_into_the_study_that_a_fresh_run_gives(tmp_path, policy_fo
     grown, fresh = tmp_path / "grown", tmp_path / "fresh"
     for folder in (grown, fresh):
         write_study(folder, policy_folder, prm_folder, runtime={"preload": True})
-    whole = ["--cores=2", "tables", "--config", "splits={train: 0.1}"]
-    snakemake(grown, "--cores=2", "tables", "--config", "datasets={sums: {limit: 2}}")
+    accuracy = "results/small/tables/accuracy.csv"
+    whole = ["--cores=2", accuracy, "--config", "splits={train: 0.1}"]
+    snakemake(grown, "--cores=2", accuracy, "--config", "datasets={sums: {limit: 2}}")
     for folder in (grown, fresh):
         snakemake(folder, *whole)
     sampled = "results/small/traces/writer/sums/sampled/0.parquet"
     assert read_provenance(grown / sampled, "traces")["reused_traces"] == 4
     assert _tokens(grown / sampled) == _tokens(fresh / sampled)
-    tables = (pl.read_csv(each / "results/small/tables/accuracy.csv") for each in (grown, fresh))
+    tables = (pl.read_csv(each / accuracy) for each in (grown, fresh))
     assert_frame_equal(*tables)
 
 

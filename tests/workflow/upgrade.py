@@ -68,7 +68,7 @@ def released(request, tmp_path_factory, policy_folder, prm_folder):
     _install(checkout, _archive(request.param))
     checkout.release = request.param
     assert {job.split("/")[0] for job in checkout.planned()} >= COSTLY - {"sae", "sae_train"}
-    checkout.snakemake("tables")
+    checkout.snakemake("tables", "--config", "runtime={preload: true}")
     _install(checkout, None)
     return checkout
 
