@@ -102,6 +102,11 @@ def test_units_and_punctuation_are_no_part_of_the_value(grader, text):
     assert grader.grade(Problem("", "12"), text).correct is True
 
 
+def test_the_result_of_a_calculation_in_words_is_the_answer_even_if_the_question_has_it():
+    text = "They need $50 more because 750 minus 700 equals 50."
+    assert extract_answer(text, question="They want $750 and got $50 from each of 14.") == "50"
+
+
 @pytest.mark.parametrize(
     "text",
     [

@@ -16,6 +16,8 @@ _PLAIN = re.compile(
 )
 _ROUNDED = re.compile(r"\d\.\d+(?![\d\\])|\\(?:times|cdot) ?10\^")
 _ROUNDED_GOLD = re.compile(r"-?(\d+)\.(\d+)")
+# Tables save integers as 18.0 or 7.00000E+04, which still give every digit.
+_DECIMAL_AND_INTEGER = re.compile(r"[-+]?\d+\.(\d+)(?:\\times 10\^\{?(\d+)\}?)? [-+]?\d+")
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,8 @@ class Tolerance:
         if self.relative is not None or self.absolute is not None:
             return max(_exact(self.relative) * size, _exact(self.absolute))
         # Exact values get no slack: 9999 is not 10000, however close.
-        are_whole = re.fullmatch(r"[-+]?\d+\.0+ [-+]?\d+", both := f"{gold} {answer}")
+        written = _DECIMAL_AND_INTEGER.fullmatch(both := f"{gold} {answer}")
+        are_whole = written and size.denominator == 1 and len(written[1]) >= int(written[2] or 0)
         if re.fullmatch(r"[-+]?\d+", gold) or are_whole or not _is_rounded(both):
             return Fraction(0)
         allowed = _exact(self.default) * size

@@ -119,6 +119,7 @@ _LEADS_TO_RESULT = re.compile(
     r"(?:\b(?:is|are|was|were|be|equals?|equal to|total of|gives|get)|[=≈:])"
     r"(?: (?:approximately|about|exactly|therefore|indeed|simply))?[\s*:]*$"
 )
+_CALCULATES = re.compile(r"\d.*(?:=|\bequals)\s*$")
 _SEPARATOR = re.compile(r"\s*(?:,|,? ?(?:and|or))\s*(?:[a-z] ?= ?)?")
 _PLAIN_FORMULA = re.compile(r"(?:\bis|\bare|:) ([^:]*[\^(\[\\√π][^:]*)$")
 _CONDITION = re.compile(
@@ -215,7 +216,7 @@ def _likeliest(sentence: str, values: list[re.Match[str]], question: str) -> int
 
     def rank(index: int) -> tuple[bool, bool, bool, int]:
         content, before = _content(values[index]), sentence[: values[index].start()]
-        calculated = bool(re.search(r"\d.*=\s*$", before) or re.search(r"\d.*=", content))
+        calculated = bool(_CALCULATES.search(before) or re.search(r"\d.*=", content))
         introduced = bool(_LEADS_TO_RESULT.search(before[-40:]))
         has_digit = any(char.isdigit() for char in content)
         is_new = content.lstrip("\\$") not in given
