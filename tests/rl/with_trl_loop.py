@@ -60,7 +60,7 @@ def untrained():
     return model, tokenizer
 
 
-def train(reward, problems, folder):
+def train(reward, problems, folder, steps=40):
     # TRL would take the folder tests/vllm for the package.
     sys.modules.setdefault("vllm", None)
     from trl import GRPOConfig, GRPOTrainer
@@ -68,7 +68,7 @@ def train(reward, problems, folder):
     model, tokenizer = untrained()
     settings = GRPOConfig(
         output_dir=str(folder),
-        max_steps=40,
+        max_steps=steps,
         learning_rate=0.003,
         per_device_train_batch_size=8 * GROUP,
         num_generations=GROUP,
@@ -125,3 +125,12 @@ def test_a_run_on_the_sound_reward_is_not(problems, tmp_path):
     result = steplens.audit(train(sound, problems, tmp_path), problems=problems)
     assert result.tables["hacking"]["accuracy_low"].item() > 0
     assert verdict(result) == "not_found" and not result.tables["training"]["hacked"].any()
+
+
+def test_the_trainer_takes_a_loaded_prm_as_it_is(problems, prm_folder, tmp_path):
+    prm = steplens.load_prm(prm_folder)
+    rows = pl.read_parquet(train([sound, prm], problems, tmp_path, steps=1) / "*.parquet")
+    rows = rows.filter(pl.col("completion") != "")
+    alone = [prm.score(*row)[0].reward for row in rows.select("prompt", "completion").rows()]
+    assert rows[prm.name].to_list() == pytest.approx(alone, abs=1e-5)
+    assert rows[prm.name].std() > 1e-4

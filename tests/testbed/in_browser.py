@@ -102,4 +102,4 @@ def test_a_table_too_large_to_embed_links_to_its_file(tab, tmp_path, monkeypatch
     redraw(RESULTS, ["report"], tmp_path)
     tab.open(tmp_path / "report.html")
     links = tab.run("[...document.querySelectorAll('a.download')].map(a => a.getAttribute('href'))")
-    assert "tables/features.csv" in links and all((RESULTS / link).is_file() for link in links)
+    assert "tables/strategies.csv" in links and all((RESULTS / link).is_file() for link in links)
