@@ -43,12 +43,12 @@ def test_it_says_what_to_use_what_it_costs_what_is_wrong_and_what_repairs_it():
         shortcuts=[made_up.cue("shortcut", "p")],
         best_repairs=[repair("normalise", 0.3, 0.58, 0.5, prm="shortcut")],
     )
-    assert [each.question for each in found] == ["use", "use", "cost", "fault", "repair"]
+    assert [each.question for each in found] == ["use", "cost", "use", "fault", "repair"]
     assert [each.text for each in found] == [
         "Use the best of 4 samples by `sound`: 80.0% of the answers are right, against 50.0% with "
         "one sample.",
-        "Guided search by `sound` helps (31 points above one sample).",
         "That costs 900 tokens and 4 scorer calls a problem, where one sample takes 225 tokens.",
+        "Guided search by `sound` helps (31 points above one sample).",
         "Guided search by `shortcut` does harm (28 points below one sample): it rewards steps that "
         "contain an invisible space (U+202F), even wrong ones.",
         "The repair `normalise`, which rewrites each step in plain typography before it is "

@@ -49,7 +49,7 @@ class FigureFile:
     png: Path
 
 
-@Stage(id="report.report", version=3)
+@Stage(id="report.report", version=4)
 def run(
     job: Job,
     *,
