@@ -48,13 +48,14 @@ def opening_of(lines: Sequence[Finding], lead: str = "") -> tuple[list[Finding],
             text = _with_count(text, [each for each in unseen if _question(each) == question])
         opening.append(replace(line, text=text, question=question))
     opening.sort(key=lambda line: (lead, *QUESTIONS).index(line.question))
-    # "That costs" must follow the advice that it prices.
     anchors = [line.anchor for line in opening]
-    places = [
-        anchors.index(line.anchor) if line.question == "cost" and line.anchor else at
-        for at, line in enumerate(opening)
-    ]
-    return [opening[at] for at in sorted(range(len(opening)), key=places.__getitem__)], cut
+
+    def place(line: Finding) -> int:
+        # "That costs" must follow the advice that it prices.
+        is_cost = line.question == "cost" and line.anchor
+        return anchors.index(line.anchor) if is_cost else opening.index(line)
+
+    return sorted(opening, key=place), cut
 
 
 def _question(line: Finding) -> str:
